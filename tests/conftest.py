@@ -54,6 +54,13 @@ def campplus():
     return campplus_onnx()
 
 
+@pytest.fixture(scope="session")
+def published_ecapa():
+    from tests.peers.models import published_ecapa
+
+    return published_ecapa()
+
+
 def drop_lazy_modules():
     """Hypothesis looks into every loaded module, which makes SpeechBrain's lazy ones import what is not installed."""
     for name, module in list(sys.modules.items()):

@@ -1,17 +1,27 @@
-"""Version 1 of each stored format, spelt out. These must go on opening, so never edit them to make a test pass."""
+"""Version 1 of each stored format: as commit 86b1b80 wrote it into tests/released, and spelt out.
+
+These must go on opening, so never edit them, or a fingerprint, to make a test pass.
+"""
 
 import json
+import shutil
 import sqlite3
 import struct
 
 import numpy as np
+import onnx
 import pytest
 
 import voxstage
+from tests.peers import models
+from tests.peers.places import ROOT
+from tests.support import recipe, synthetic_folder
 from voxstage.corpus.synthetic import utterance
 from voxstage.scoring.backend_files import read_backend
 from voxstage.scoring.store import VectorStore
 
+RELEASED = ROOT / "tests/released"
+ANSWERS = json.loads((RELEASED / "answers.json").read_text())
 CARD = {
     "version": 1,
     "kind": "mfcc-stats",
@@ -24,6 +34,113 @@ CARD = {
         "voiced_only": True,
     },
 }
+
+
+@pytest.fixture(scope="module")
+def voices(tmp_path_factory):
+    return synthetic_folder(tmp_path_factory.mktemp("eval"), 3, 2, first=100)
+
+
+def assert_same_scores(path, wanted):
+    found = [line.split() for line in path.read_text().splitlines()]
+    assert [row[:2] for row in found] == [row[:2] for row in wanted]
+    np.testing.assert_allclose([float(row[2]) for row in found], [float(row[2]) for row in wanted], atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ANSWERS["models"])
+def test_a_released_model_gives_the_same_vector(voices, name):
+    model, wanted = voxstage.load(RELEASED / name), ANSWERS["models"][name]
+    assert model.fingerprint == wanted["fingerprint"]
+    np.testing.assert_allclose(model.embed_files([voices / "s100/0.wav"])[0], wanted["vector"], atol=1e-3)
+
+
+def test_a_released_back_end_gives_the_same_scores(voices, tmp_path):
+    recipe(tmp_path, voices, "--backend", RELEASED / "backend", extractor=RELEASED / "ivector")
+    for name in ("scores", "llr"):
+        assert_same_scores(tmp_path / "exp/t" / name, ANSWERS[name])
+
+
+def test_a_released_language_back_end_gives_the_same_scores(voices, tmp_path):
+    words = "--task", "lid", "--backend", RELEASED / "language_backend"
+    recipe(tmp_path, voices, *words, extractor=RELEASED / "ivector")
+    assert_same_scores(tmp_path / "exp/t/scores", ANSWERS["language_scores"])
+
+
+@pytest.mark.parametrize(("name", "extractor"), [("ivector.db", RELEASED / "ivector"), ("mfcc-stats.db", None)])
+def test_a_released_store_gives_the_same_decisions(voices, tmp_path, name, extractor):
+    store, wanted = voxstage.Store(shutil.copy(RELEASED / name, tmp_path), extractor), ANSWERS["stores"][name]
+    assert store.speakers() == wanted["speakers"]
+    for match, expected in zip(store.identify(sorted(voices.glob("*/*"))), wanted["matches"], strict=True):
+        assert list(match) == pytest.approx(expected, abs=1e-4)
+    assert store.enroll("Ann", sorted(voices.glob("s100/*")))["added"] == 1  # it knows the clip that it has
+
+
+def speechbrain_files(name, std_norm=False):
+    network = models.NETWORKS[name].format(width=64, triple=192)
+    text = models.HYPERPARAMS.format(name=name, mels=24, network=network, std_norm=std_norm)
+    return {"hyperparams.yaml": text.encode(), "embedding_model.ckpt": b"weights"}
+
+
+def onnx_files(input_name):
+    text = f"""<ir_version: 8, opset_import: ["" : 11]>
+        pool (float[B, T, 80] {input_name}) => (float[B, 80] embs) {{ embs = ReduceMean<axes = [1]>({input_name}) }}"""
+    return {"model.onnx": onnx.parser.parse_model(text).SerializeToString()}
+
+
+def transformers_files(**config):
+    config |= {"num_hidden_layers": 12, "encoder_layers": 4, "tdnn_kernel": [5], "tdnn_dilation": [1]}
+    return {"config.json": json.dumps(config).encode(), "preprocessor_config.json": b"{}", "a.safetensors": b"weights"}
+
+
+def kaldi_files():
+    names = "final.ubm", "final.ie", "delta_opts", "conf/mfcc.conf"
+    return {name.removeprefix("conf/"): (RELEASED / "ivector" / name).read_bytes() for name in names}
+
+
+WHISPER = transformers_files(model_type="whisper")
+# A fingerprint does not load the weights, so a few fixed bytes stand in for them.
+FINGERPRINTS = {
+    "Kaldi's i-vectors": (kaldi_files(), {}, "9f7c4a23c96ba5f0108a7f17"),
+    "SpeechBrain's ECAPA": (speechbrain_files("ecapa"), {}, "b476525078300061efdf2e78"),
+    "SpeechBrain's ECAPA, changed": (
+        speechbrain_files("ecapa"),
+        {"vad": True, "cmvn": "sliding"},
+        "4533bff7c0973ff8d559e704",
+    ),
+    "SpeechBrain's x-vector": (speechbrain_files("xvect"), {}, "91231cfdc568e92c2d61a4f5"),
+    "SpeechBrain's ResNet": (speechbrain_files("resnet"), {}, "b7adb1e1a282f4bfeff93c06"),
+    "SpeechBrain's own front end": (speechbrain_files("xvect", std_norm=True), {}, "9b072384d5ef73e22cbf0889"),
+    "WeSpeaker": (onnx_files("feats"), {}, "2d98cd600d5e778728b18486"),
+    "3D-Speaker": (onnx_files("feature"), {}, "8e8639b6ff0eed4c447810ba"),
+    "Whisper": (WHISPER, {}, "1b444ee3975460278e39d1ae"),
+    "Whisper, another layer": (WHISPER, {"layer": 1}, "1f58596e0a5077c806b39149"),
+    "wav2vec2": (transformers_files(conv_stride=[5]), {}, "b4acbe78a5206fa1229dce8b"),
+    "an x-vector head": (
+        transformers_files(conv_stride=[5], architectures=["WavLMForXVector"]),
+        {},
+        "54e74e9eb88cb23b8e29434a",
+    ),
+    "GE2E": ({"pretrained.pt": b"weights"}, {}, "67d8af68f8f7a916ce49db0a"),
+    "GE2E, untrimmed": ({"pretrained.pt": b"weights"}, {"vad": False}, "b3472e866cd09f22679458f1"),
+}
+
+
+@pytest.mark.parametrize("family", FINGERPRINTS)
+def test_the_fingerprint_of_each_family(tmp_path, family):
+    files, options, wanted = FINGERPRINTS[family]
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    assert voxstage.load(tmp_path, **options).fingerprint == wanted
+
+
+def test_the_fingerprint_of_the_published_ecapa(published_ecapa):
+    assert voxstage.load(published_ecapa).fingerprint == "3a16a7fdc528ee0c2279cefc"
+
+
+def test_a_card_that_names_another_model(tmp_path):
+    card = {"version": 1, "kind": "link", "front_end": CARD["front_end"], "path": str(RELEASED / "ecapa")}
+    (tmp_path / "model.json").write_text(json.dumps(card | {"options": {"vad": "false"}}))
+    assert voxstage.load(tmp_path).fingerprint == "465c335a1bda709b57dc4eac"
 
 
 def test_a_model_folder_and_its_fingerprint(tmp_path):
