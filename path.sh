@@ -31,7 +31,6 @@ if [ -z "${VOXSTAGE_PYTHON:-}" ]; then
   fi
 fi
 export VOXSTAGE_PYTHON
-case :$PATH: in
-  *":$VOXSTAGE_RECIPE/utils:${VOXSTAGE_PYTHON%/*}:"*) ;;
-  *) export PATH=$VOXSTAGE_RECIPE/utils:${VOXSTAGE_PYTHON%/*}:$PATH ;;
-esac
+[[ $PATH == "${VOXSTAGE_PYTHON%/*}:"* ]] || PATH=${VOXSTAGE_PYTHON%/*}:$PATH
+[[ :$PATH: == *":$VOXSTAGE_RECIPE/utils:"* ]] || PATH=$PATH:$VOXSTAGE_RECIPE/utils # last, so that a site's own launchers win
+export PATH

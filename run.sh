@@ -3,7 +3,7 @@
 #   ./run.sh                    a demo on synthetic voices, with no download
 #   ./run.sh --data my_audio    pretrained ECAPA
 #   ./run.sh --data eval --train train --extractor ivector --nj 40 --cmd "queue.pl --mem 4G"
-# shellcheck disable=SC2034  # the options are passed on by name
+# Each stage is a few calls of steps, which have --help. Change or add to them: see docs/editing.md.
 set -euo pipefail
 recipe=$(dirname -- "${BASH_SOURCE[0]}")
 # shellcheck source=cmd.sh
@@ -12,19 +12,19 @@ export train_cmd gpu_cmd=${cuda_cmd:-}
 
 # Options (`--config FILE` reads them from name=value lines):
 data=             # a Kaldi data directory, a folder <speaker>/**/<audio>, or a CSV or TSV manifest
-train=            # the same, for training the extractor and the back end
-enroll=           # the same, for speakers to score --data against
+train=            # a corpus in any of those forms, to train the extractor and the back end on
+enroll=           # a corpus in any of those forms, of speakers to score --data against
 trials=           # in Kaldi or VoxCeleb form; without it all pairs, or a sample of a million
 extractor=        # ecapa (default), another name from `voxstage models`, a hub id, or a model folder or file
 task=speaker      # or lid, where the labels are languages
-work=$recipe      # where data/ and exp/ go
-tag=              # results go to exp/<tag>; the default names the extractor and the data
+work=$recipe      # where data/, exp/ and cache/ go
+tag=              # results go to exp/<tag>; the default differs whenever the results would
 stage=0           # start here
-stop_stage=6      # stop after this
+stop_stage=99     # stop after this
 force=false       # redo even what is up to date
 nj=0              # parallel jobs; 0 is one for each core
 cmd=$train_cmd    # run.pl, queue.pl or slurm.pl, with options
-cuda_cmd=$gpu_cmd # the same for neural networks, if it differs
+cuda_cmd=$gpu_cmd # the launcher for neural networks, if it is not --cmd
 device=auto       # or cpu, cuda, cuda:N
 precision=float32 # or int8, for ECAPA on a CPU
 skip_bad=false    # list unreadable utterances in `skipped` and go on
@@ -32,7 +32,7 @@ channel=          # of audio with several: a number from 0, or mix; the first if
 use_feats=false   # use the data's own feats.scp and vad.scp even though it has audio
 # Pretrained models:
 vad=auto          # true drops unvoiced frames, false keeps them; auto does as the model was trained
-cmvn=auto         # sliding, utterance or none; auto likewise
+cmvn=auto         # sliding, utterance or none; auto does as the model was trained
 front_end=        # for an ONNX model that does not say: wespeaker, 3d-speaker or an fbank.conf
 layer=-1          # for a plain encoder: the layer to pool; -1 chooses one
 overrides=        # for a SpeechBrain model: YAML that overrides its hyperparameters
@@ -41,82 +41,108 @@ trust=false       # let a SpeechBrain hyperparameter file run any code that it n
 mfcc_config=      # conf/mfcc.conf; conf/mfcc_lid.conf for lid; conf/fbank.conf for the neural kinds
 vad_config=       # conf/vad.conf
 num_gauss=0       # of the UBM; 0 fits it to the amount of speech
-ivector_dim=0     # likewise
+ivector_dim=0     # of the i-vectors; 0 fits it to the amount of speech
 train_config=     # for train-xvector and train-ecapa; by default a file in conf/ that fits the data
 init=             # a pretrained SpeechBrain model to fine-tune
 noise=            # a folder of noise, for augmentation
-rirs=             # a folder of room impulse responses, likewise
+rirs=             # a folder of room impulse responses, for augmentation
 # Scoring:
 backend=auto      # cosine, centred, lda, wccn, plda or a folder; auto chooses on held-out speakers of --train
-score_norm=auto   # none, s-norm or as-norm; auto likewise
+score_norm=auto   # none, s-norm or as-norm; auto is chosen with the back end
 adapt=false       # adapt the back end to --data, without its labels
 # End of options.
 
-options() { sed -n '/^# Options/,/^# End of/p' "${BASH_SOURCE[0]}" | sed '$d'; }
-help_message=$(sed -n '2,5s/^# //p' "${BASH_SOURCE[0]}" && options | awk -F ' *# ' '
-  { split($1, part, "="); gsub("_", "-", part[1]); sub(/.recipe/, ".", part[2]); if (part[2] ~ /^[$]/) part[2] = ENVIRON[substr(part[2], 2)] }
-  { if ($1 == "") print "\n" $2; else printf "  %-22s %s\n", "--" part[1] " " part[2], $2 }')
-# shellcheck source=utils/parse_options.sh
-. "$recipe/utils/parse_options.sh"
-[ $# -eq 0 ] || parse_options_fail "unexpected argument '$1'; the audio is named with --data (see --help)"
+# shellcheck source=utils/stages.sh
+. "$recipe/utils/stages.sh"
+read_options "$@"
 # shellcheck source=path.sh
 . "$recipe/path.sh"
 
 if [ -z "$data" ]; then
   [ -z "$train$enroll$trials" ] || parse_options_fail "--data is missing"
-  "$recipe/local/make_demo.sh" "$work/data/demo"
-  data=$work/data/demo/eval train=$work/data/demo/train
-  [ -n "$extractor" ] || extractor=ivector tag=${tag:-demo}
+  "$recipe"/local/make_demo.sh "$work/data/demo"
+  data=$work/data/demo/eval train=$work/data/demo/train demo=true
 fi
-case $task:${extractor:=ecapa} in
-  *:train-*) : "${mfcc_config:=$recipe/conf/fbank.conf}" ;;
-  lid:*) : "${mfcc_config:=$recipe/conf/mfcc_lid.conf}" ;;
-  *) : "${mfcc_config:=$recipe/conf/mfcc.conf}" ;;
-esac
-: "${vad_config:=$recipe/conf/vad.conf}"
-: "${cuda_cmd:=$cmd}"
-
-settings=()
-while read -r name; do settings+=("$name=${!name}"); done < <(options | sed -n 's/^\([a-z_][a-z0-9_]*\)=.*/\1/p')
-recipe() { VOXSTAGE_OWNER=$$ "$VOXSTAGE_PYTHON" -P -m voxstage.cli.recipe "$@"; }
-dir=$(recipe locate "${settings[@]}")
-exec 9>>"$dir/.run.lock" # held until this script ends, so that two runs cannot meet
-due=$(recipe begin "${settings[@]}")
-run_stage() { [ "$1" -lt "$due" ] || recipe "$1" "$dir"; }
+begin_run # sets $dir (exp/<tag>), $prepared (data/<tag>.prepared), $sets and what else follows from the options
+every=(--force "$force")
+jobs=(--nj "$nj" --cmd "$cmd" "${every[@]}")
+audio=(--channel "$channel" --skip-bad "$skip_bad")
+running=(--device "$device" --precision "$precision" --trust "$trust")
+model=(--vad "$vad" --cmvn "$cmvn" --front-end "$front_end" --layer "$layer" --overrides "$overrides" "${running[@]}")
 
 if [ "$stage" -le 0 ] && [ "$stop_stage" -ge 0 ]; then
-  # Check the data, copy its tables under data/, and fetch the model. Your own folders are never written to.
-  run_stage 0
+  begin_stage 0 "data and model" # The tables in $prepared are yours to edit. Your own folders are never written to.
+  for set in $sets; do
+    "$recipe"/local/prepare_data.sh --languages "$languages" --use-feats "$use_feats" --extractor "$pretrained" \
+      "${model[@]}" "${every[@]}" "${!set}" "$prepared/$set"
+  done
+  [ "$task" != lid ] || [ -f "$train_data/utt2lang" ] ||
+    parse_options_fail "--task lid needs utt2lang, or folders <language>/..., in ${!train_set}"
+  [ -z "$pretrained" ] || "$recipe"/steps/use_model.sh "${model[@]}" "${every[@]}" "$pretrained" "$dir/pretrained"
+  end_stage
 fi
 
 if [ "$stage" -le 1 ] && [ "$stop_stage" -ge 1 ]; then
-  # feats.scp and vad.scp, in nj jobs. A pretrained model brings its own front end: conf/ does not touch it.
-  run_stage 1
+  begin_stage 1 features # A pretrained model brings its own front end: conf/ does not touch it.
+  [ -n "$pretrained" ] || "$recipe"/steps/make_front_end.sh --vad-config "$vad_conf" --train "$train_data" "${every[@]}" \
+    --use-feats "$use_feats" ${mfcc_config:+--stated true} "$feature_kind" "$feature_conf" "$features_of"
+  for set in $sets; do
+    "$recipe"/steps/make_features.sh --use-feats "$use_feats" "${audio[@]}" "${jobs[@]}" \
+      "$features_of" "$prepared/$set" "$dir/log"
+  done
+  end_stage
 fi
 
 if [ "$stage" -le 2 ] && [ "$stop_stage" -ge 2 ]; then
-  # Train the extractor, if it is one to train. $dir/extractor then serves as --extractor elsewhere.
-  run_stage 2
+  begin_stage 2 extractor # $dir/extractor then serves as --extractor elsewhere.
+  fitted=(--fit-to-data true --device "$device" "${jobs[@]}")
+  case $extractor in
+    ivector)
+      "$recipe"/steps/train_diag_ubm.sh --feat-type "$feat_type" --vad "$vad" --cmvn "$cmvn" "${fitted[@]}" \
+        "$train_data" "$num_gauss" "$dir/diag_ubm"
+      "$recipe"/steps/train_full_ubm.sh "${fitted[@]}" "$train_data" "$dir/diag_ubm" "$dir/full_ubm"
+      "$recipe"/steps/train_ivector_extractor.sh --ivector-dim "$ivector_dim" "${fitted[@]}" \
+        "$dir/full_ubm/final.ubm" "$train_data" "$dir/extractor"
+      ;;
+    train-ecapa | train-xvector) # steps/train_ecapa.sh or steps/train_xvector.sh
+      "$recipe/steps/${extractor/-/_}.sh" --task "$task" --train-config "$train_config" --init "$init" --noise "$noise" \
+        --rirs "$rirs" --fbank-config "$feature_conf" --vad-config "$vad_conf" --use-feats "$use_feats" \
+        --channel "$channel" --cuda-cmd "$cuda_cmd" "${model[@]}" "${jobs[@]}" "$train_data" "$dir/extractor"
+      ;;
+    mfcc-stats) "$recipe"/steps/make_mfcc_stats.sh --vad "$vad" --cmvn "$cmvn" "${every[@]}" "$train_data" "$dir/extractor" ;;
+    *) "$recipe"/steps/use_model.sh "${model[@]}" "${every[@]}" "$extractor" "$dir/extractor" ;;
+  esac
+  end_stage
 fi
 
 if [ "$stage" -le 3 ] && [ "$stop_stage" -ge 3 ]; then
-  # $dir/embedding.scp, in nj jobs; not normalised. Silent and too short utterances go to $dir/skipped.
-  run_stage 3
+  begin_stage 3 embeddings # embedding.scp is not normalised. Silent and too short utterances go to `skipped`.
+  for set in $sets; do
+    "$recipe"/steps/extract_embeddings.sh --use-feats true --average false --cuda-cmd "$cuda_cmd" "${running[@]}" \
+      "${audio[@]}" "${jobs[@]}" "$dir/extractor" "$prepared/$set" "${vectors[$set]}"
+  done
+  end_stage
 fi
 
 if [ "$stage" -le 4 ] && [ "$stop_stage" -ge 4 ]; then
-  # Normalise, average for each speaker, normalise again: $dir/spk_embedding.scp and $dir/num_utts.ark.
-  run_stage 4
+  begin_stage 4 means # Normalise, average for each speaker, normalise again: spk_embedding.scp and num_utts.ark.
+  for set in $sets; do "$recipe"/steps/average_embeddings.sh --group-by "$group_by" "${every[@]}" "${vectors[$set]}"; done
+  end_stage
 fi
 
 if [ "$stage" -le 5 ] && [ "$stop_stage" -ge 5 ]; then
-  # Train the back ends on --train and choose one, into $dir/backend. Without --train it is plain cosine.
-  run_stage 5
+  begin_stage 5 "back end" # All go to $dir/backends, and the chosen one to $dir/backend.
+  "$recipe"/steps/choose_backend.sh --task "$task" --train "${train:+$dir/train}" --backend "$backend" \
+    --score-norm "$score_norm" --adapt "$adapt" --cmd "$cmd" "${every[@]}" "$dir" "$dir"
+  end_stage
 fi
 
 if [ "$stage" -le 6 ] && [ "$stop_stage" -ge 6 ]; then
-  # $dir/scores, $dir/results.json and $dir/report.html.
-  run_stage 6
+  begin_stage 6 scores
+  "$recipe"/steps/score.sh --task "$task" --trials "$trials" --enroll "${enroll:+$dir/enroll}" --compare "$dir/backends" \
+    --trained-on "$trained_on" --labelled-only true --cmd "$cmd" "${every[@]}" "$dir/backend" "$dir" "$dir"
+  "$recipe"/steps/make_report.sh --extractor "$dir/extractor" --cmd "$cmd" "${every[@]}" "$dir" "$dir"
+  end_stage
 fi
 
-recipe finish "$dir"
+finish_run

@@ -2,4 +2,4 @@
 # Downloads and prepares a small part of LibriSpeech. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" corpora:download_librispeech "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step download_librispeech "$@"

@@ -2,4 +2,4 @@
 # Makes the demo corpus of synthetic voices. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" demo:make_demo "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step make_demo "$@"

@@ -2,4 +2,4 @@
 # Writes a data directory for a folder of audio or a manifest. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" data_dirs:prepare_data "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step prepare_data "$@"

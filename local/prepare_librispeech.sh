@@ -2,4 +2,4 @@
 # Writes a data directory for a part of LibriSpeech. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" corpora:prepare_librispeech "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step prepare_librispeech "$@"

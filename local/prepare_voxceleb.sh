@@ -2,4 +2,4 @@
 # Writes a data directory for VoxCeleb 1 or 2. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" corpora:prepare_voxceleb "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step prepare_voxceleb "$@"

@@ -2,4 +2,4 @@
 # Adapts a PLDA back end to a new domain, without labels. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" backends:adapt_plda "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step adapt_plda "$@"

@@ -2,4 +2,4 @@
 # Averages embeddings by speaker or language. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" means:average_embeddings "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step average_embeddings "$@"

@@ -2,4 +2,4 @@
 # Adds calibration to a back end. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" backends:calibrate_scores "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step calibrate_scores "$@"

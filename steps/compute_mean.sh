@@ -2,4 +2,4 @@
 # A back end of centring and cosine. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" backends:compute_mean "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step compute_mean "$@"

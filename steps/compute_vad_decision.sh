@@ -2,4 +2,4 @@
 # Energy VAD into <data>/vad.scp. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" features:compute_vad_decision "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step compute_vad_decision "$@"

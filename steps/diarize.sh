@@ -2,4 +2,4 @@
 # Says who spoke when. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" diarize:diarize "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step diarize "$@"

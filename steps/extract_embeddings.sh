@@ -2,4 +2,4 @@
 # Extracts embeddings with any model, and averages them by speaker. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" embed:extract_embeddings "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step extract_embeddings "$@"

@@ -2,4 +2,4 @@
 # Extracts i-vectors, and averages them by speaker or language. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" extract_ivectors:extract_ivectors "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step extract_ivectors "$@"

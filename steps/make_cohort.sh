@@ -2,4 +2,4 @@
 # Adds S-norm or AS-norm to a back end. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" backends:make_cohort "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step make_cohort "$@"

@@ -2,4 +2,4 @@
 # Filterbank features into <data>/feats.scp. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" features:make_fbank "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step make_fbank "$@"

@@ -2,4 +2,4 @@
 # MFCCs into <data>/feats.scp. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" features:make_mfcc "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step make_mfcc "$@"

@@ -2,4 +2,4 @@
 # Scores trials with a back end. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" backends:score "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step score "$@"

@@ -2,4 +2,4 @@
 # Prints the diarization error rate of an RTTM file. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" diarization_scoring:score_rttm "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step score_rttm "$@"

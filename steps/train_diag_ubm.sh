@@ -2,4 +2,4 @@
 # Trains a diagonal-covariance UBM. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" train_ubm:train_diag_ubm "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step train_diag_ubm "$@"

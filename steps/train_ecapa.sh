@@ -2,4 +2,4 @@
 # Trains or fine-tunes an ECAPA network. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" train_neural:train_ecapa "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step train_ecapa "$@"

@@ -2,4 +2,4 @@
 # Trains an i-vector extractor. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" train_ivector:train_ivector_extractor "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step train_ivector_extractor "$@"

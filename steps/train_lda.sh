@@ -2,4 +2,4 @@
 # Trains centring and LDA. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" backends:train_lda "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step train_lda "$@"

@@ -2,4 +2,4 @@
 # Trains or fine-tunes an x-vector network. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" train_neural:train_xvector "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step train_xvector "$@"

@@ -18,7 +18,7 @@ from tests.peers.places import ROOT
 from tests.support import recipe, synthetic_folder
 from voxstage.corpus.synthetic import utterance
 from voxstage.scoring.backend_files import read_backend
-from voxstage.scoring.store import VectorStore
+from voxstage.enrolment.store import VectorStore
 
 RELEASED = ROOT / "tests/released"
 ANSWERS = json.loads((RELEASED / "answers.json").read_text())

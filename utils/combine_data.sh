@@ -2,4 +2,4 @@
 # Joins data directories. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" data_dirs:combine_data "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step combine_data "$@"

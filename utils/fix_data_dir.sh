@@ -2,4 +2,4 @@
 # Sorts and prunes a data directory in place. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" data_dirs:fix_data_dir "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step fix_data_dir "$@"

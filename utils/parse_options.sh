@@ -7,11 +7,12 @@ parse_options_fail() {
   exit 1
 }
 
-parse_options_words=("$@")
+parse_options_words=("$@") parse_options_configs=()
 for ((parse_options_at = 0; parse_options_at < $# - 1; parse_options_at++)); do
   if [ "${parse_options_words[parse_options_at]}" = --config ]; then
     config=${parse_options_words[parse_options_at + 1]}
     [ -f "$config" ] || parse_options_fail "--config: there is no file '$config'"
+    parse_options_configs+=("$config")
     eval "$(sed -e $'1s/^\xef\xbb\xbf//' -e $'s/\r$//' <"$config")" # as Windows saves it, too
   fi
 done

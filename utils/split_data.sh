@@ -2,4 +2,4 @@
 # Splits a data directory into pieces of equal duration. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" data_dirs:split_data "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step split_data "$@"

@@ -2,4 +2,4 @@
 # Checks a data directory. See --help.
 # shellcheck source=path.sh
 . "$(dirname -- "$0")/../path.sh" || exit 1
-exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step "$0" data_dirs:validate_data_dir "$@"
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step validate_data_dir "$@"

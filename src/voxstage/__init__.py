@@ -4,11 +4,11 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from voxstage.api.model import Model
+    from voxstage.api.model import Model as load
+    from voxstage.api.speechbrain import compute_embeddings, compute_embeddings_single
+    from voxstage.api.store import Store
     from voxstage.errors import BadAudio, Unusable, VoxstageError
-    from voxstage.steps.clips import Model
-    from voxstage.steps.clips import Model as load
-    from voxstage.steps.enrolment import Store
-    from voxstage.steps.speechbrain_api import compute_embeddings, compute_embeddings_single
 
 __all__ = [
     "BadAudio",
@@ -26,11 +26,11 @@ _HOMES = {
     "BadAudio": "errors:BadAudio",
     "Unusable": "errors:Unusable",
     "VoxstageError": "errors:VoxstageError",
-    "Model": "steps.clips:Model",
-    "load": "steps.clips:Model",
-    "Store": "steps.enrolment:Store",
-    "compute_embeddings": "steps.speechbrain_api:compute_embeddings",
-    "compute_embeddings_single": "steps.speechbrain_api:compute_embeddings_single",
+    "Model": "api.model:Model",
+    "load": "api.model:Model",
+    "Store": "api.store:Store",
+    "compute_embeddings": "api.speechbrain:compute_embeddings",
+    "compute_embeddings_single": "api.speechbrain:compute_embeddings_single",
 }
 
 

@@ -11,7 +11,7 @@ Array = NDArray[Any]
 T = TypeVar("T")
 
 
-def batches(items: Iterable[T], budget: float, cost: Callable[[T], float]) -> Iterator[list[T]]:
+def batches(items: Iterable[T], budget: float, cost: Callable[[T], float] = lambda _: 1) -> Iterator[list[T]]:
     """Consecutive items whose costs add up to `budget` at most. An item above the budget comes alone."""
     batch: list[T] = []
     spent = 0.0
@@ -19,7 +19,8 @@ def batches(items: Iterable[T], budget: float, cost: Callable[[T], float]) -> It
         price = cost(item)
         if batch and spent + price > budget:
             yield batch
-            batch, spent = [], 0.0
+            batch = []
+            spent = 0.0
         batch.append(item)
         spent += price
     if batch:

@@ -50,3 +50,12 @@ def progress(label: str, total: int, unit: str = "utt") -> Iterator[Callable[[in
             say(f"  {label}: {done}/{total} {unit}{left}")
 
     yield line
+
+
+def size(count: float) -> str:
+    """Of a number of bytes."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"

@@ -16,7 +16,17 @@ class Unusable(VoxstageError):
     """One utterance is readable, but silent or too short for the model."""
 
 
+def require(condition: bool, message: str) -> None:
+    if not condition:
+        raise VoxstageError(message)
+
+
 def some(names: Iterable[str], limit: int = 5) -> str:
     """The first few names, for a message."""
     first = list(islice(names, limit + 1))
     return ", ".join(first[:limit]) + (", ..." if len(first) > limit else "")
+
+
+def flag(name: str) -> str:
+    """A parameter's name as the user types it."""
+    return "--" + name.replace("_", "-")

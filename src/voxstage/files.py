@@ -1,10 +1,10 @@
-"""Files that are whole or absent, and the digests that tell when one has changed."""
+"""Files that are whole or absent."""
 
 import filecmp
-import hashlib
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,10 +16,13 @@ DRAFTS = ".*.draft"
 
 
 @contextmanager
-def atomic(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
-    """Write `path` through a draft beside it. A file that comes out the same keeps its time stamps."""
+def atomic(path: Path, *, sync: bool = True, writer: str = "") -> Iterator[BinaryIO]:
+    """Write `path` through a draft beside it. A file that comes out the same keeps its time stamps.
+
+    In a folder that nobody locks and so nobody sweeps, a `writer` that names itself reuses the draft it left behind.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{secrets.token_hex(8)}.draft")
+    draft = path.with_name(f".{writer or secrets.token_hex(8)}.draft")
     try:
         with draft.open("wb") as stream:
             yield stream
@@ -33,6 +36,11 @@ def atomic(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def copy_file(source: Path, target: Path) -> None:
+    with source.open("rb") as original, atomic(target) as stream:
+        shutil.copyfileobj(original, stream)
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
@@ -57,7 +65,8 @@ class Card(dict[str, Any]):
     def __init__(self, path: Path, content: Any, newest: int) -> None:
         super().__init__(content if isinstance(content, dict) else {})
         self.path = path
-        if not isinstance(version := self["version"], int) or version > newest:
+        version = self["version"]
+        if not isinstance(version, int) or version > newest:
             raise VoxstageError(f"{path} has format version {version}; this voxstage reads up to {newest}. Upgrade it.")
 
     def __missing__(self, key: str) -> Any:
@@ -66,38 +75,3 @@ class Card(dict[str, Any]):
 
 def read_versioned(path: Path, newest: int) -> Card:
     return Card(path, read_json(path), newest)
-
-
-def link(path: Path, target: Path | str) -> None:
-    """Make `path` a symbolic link to `target`, in one step."""
-    if not (path.is_symlink() and path.readlink() == Path(target)):
-        draft = path.with_name(f".{secrets.token_hex(8)}.draft")
-        draft.symlink_to(target)
-        draft.replace(path)
-
-
-def digest(*parts: object) -> str:
-    """A short key for values whose `repr` says all about them."""
-    return hashlib.blake2b(repr(parts).encode(), digest_size=12).hexdigest()
-
-
-def digest_all(parts: Iterable[object]) -> str:
-    """Like `digest`, for a stream too long to hold."""
-    state = hashlib.blake2b(digest_size=12)
-    for part in parts:
-        state.update(repr(part).encode())
-    return state.hexdigest()
-
-
-def content_digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:24]
-
-
-def identity(path: Path | str) -> str:
-    """Changes whenever the file does, without reading it. The change time catches `cp -p` and `mv`."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return "missing"
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

@@ -228,7 +228,7 @@ def test_the_default_model_is_fetched_once_and_then_works_offline(small_ecapa, t
 
 
 def test_jobs_take_the_gpus_in_turn(monkeypatch):
-    from voxstage.extractors.devices import resolve_device
+    from voxstage.runtime.devices import resolve_device
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)

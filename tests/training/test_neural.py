@@ -16,7 +16,7 @@ from tests.peers.places import ROOT
 from tests.peers.schedulers import wait_for
 from tests.support import cosine, recipe, run, synthetic_folder, vectors, write_audio
 from voxstage.corpus.synthetic import utterance
-from voxstage.steps.examples import Sounds
+from voxstage.pipeline.examples import Sounds
 from voxstage.training.neural import augment
 from voxstage.training.neural.config import TrainConfig
 from voxstage.training.neural.objective import aam_loss, schedule

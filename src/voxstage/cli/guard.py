@@ -41,11 +41,11 @@ def run_guarded(name: str, main: Callable[[], int | None], *, interrupted: int =
         sys.exit(f"{name}: error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
 
 
-def follow_owner() -> bool:
+def follow_owner() -> None:
     """If the parent has named itself in VOXSTAGE_OWNER, end when it does, even if it is killed outright."""
     owner = os.environ.pop("VOXSTAGE_OWNER", "")
     if owner != str(os.getppid()):
-        return False
+        return
 
     def watch() -> None:
         while str(os.getppid()) == owner:
@@ -53,4 +53,3 @@ def follow_owner() -> bool:
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=watch, daemon=True).start()
-    return True

@@ -1,5 +1,6 @@
 """The program behind utils/run.pl, utils/queue.pl and utils/slurm.pl."""
 
+import os
 import sys
 
 from voxstage.cli.guard import follow_owner, run_guarded
@@ -8,10 +9,11 @@ from voxstage.jobs.launchers.request import conclude, parse
 
 
 def launch(name: str, words: list[str]) -> int:
-    owned = follow_owner()
+    follow_owner()
+    show_log = not os.environ.pop("VOXSTAGE_SHOWS_LOGS", "")
     request = parse(words)
     if name == "run.pl":
-        return conclude(name, request, local.run(request), show_log=not owned)
+        return conclude(name, request, local.run(request), show_log=show_log)
     from voxstage.jobs.launchers.cluster import Submission
     from voxstage.jobs.launchers.schedulers import GridEngine, Slurm
 

@@ -14,7 +14,7 @@ from voxstage.recipe_files import copy_recipe
 COMMANDS = {
     "init": ("cli.main:init", "write the recipe into a folder"),
     "models": ("cli.models:models", "list the pretrained models that have a name"),
-    "embed": ("steps.embed:embed", "write one .npy file for each utterance"),
+    "embed": ("cli.files:embed", "write one .npy file for each utterance"),
     "export": ("cli.models:export", "write an ECAPA or x-vector model as ONNX"),
     "enroll": ("cli.voices:enroll", "add clips of a person to a store"),
     "speakers": ("cli.voices:speakers", "list the people in a store"),
@@ -22,8 +22,10 @@ COMMANDS = {
     "calibrate": ("cli.voices:calibrate", "set a store's threshold from labelled data"),
     "verify": ("cli.voices:verify", "say whether a clip is of the person claimed"),
     "identify": ("cli.voices:identify", "say whose voice each clip is"),
-    "diarize": ("steps.diarize:diarize_files", "say who spoke when"),
-    "status": ("steps.recipe.driver:status", "show where an experiment stands"),
+    "diarize": ("cli.files:diarize", "say who spoke when"),
+    "status": ("cli.experiments:status", "show where an experiment stands"),
+    "clean": ("cli.experiments:clean", "free the disk space that no experiment uses"),
+    "pack": ("cli.experiments:pack", "make a copy of an experiment that works elsewhere"),
 }
 
 

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from voxstage.errors import VoxstageError
-from voxstage.extractors.base import ModelOptions
+from voxstage.backups import back_up
+from voxstage.console import say
+from voxstage.errors import require
 from voxstage.extractors.hub import NAMED
-from voxstage.extractors.tdnn.model import Tdnn
-from voxstage.steps.embed import ModelName, find_model
+from voxstage.extractors.registry import ModelName, ModelOptions, find_model
+from voxstage.files import atomic
 
 
 def models() -> None:
@@ -24,7 +25,9 @@ def models() -> None:
 
 def export(model: ModelName, out: Annotated[Path, "the .onnx file to write"], *, options: ModelOptions) -> None:
     """Write an ECAPA or x-vector network as a float32 ONNX file, with its front end in the metadata."""
-    extractor = find_model(model, options)
-    if not isinstance(extractor, Tdnn):
-        raise VoxstageError(f"only ECAPA and x-vector networks can be exported, and this is {extractor.kind}")
-    extractor.export(out)
+    require(out.suffix == ".onnx" or not out.exists(), f"{out} exists, and is not an .onnx file; name another")
+    content = find_model(model, options).as_onnx()
+    if out.exists() and out.read_bytes() != content:
+        say(f"the model that was in {out} is now in {back_up(out.parent, [out.name])}")
+    with atomic(out) as stream:
+        stream.write(content)

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from voxstage.errors import VoxstageError
+from voxstage.errors import VoxstageError, flag
 from voxstage.kaldi.tables import TableError, read_lines
 
 Parameter = inspect.Parameter
@@ -30,6 +30,11 @@ def _boolean(text: str) -> bool:
     return text == "true"
 
 
+def _optional_path(text: str) -> Path | None:
+    """An empty word is no path, so that a script can pass on an option that it was not given."""
+    return Path(text) if text else None
+
+
 def _is_group(parameter: Parameter) -> bool:
     return dataclasses.is_dataclass(parameter.annotation)
 
@@ -42,25 +47,25 @@ def _leaves(function: Callable[..., Any], *, nested: bool = False) -> Iterator[P
             yield parameter.replace(kind=Parameter.KEYWORD_ONLY) if nested else parameter
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def _declare(parser: argparse.ArgumentParser, parameter: Parameter) -> None:
     kind, text = get_args(parameter.annotation)
     settings: dict[str, Any] = {}
     if get_origin(kind) is UnionType:
         kind = get_args(kind)[0]
     if get_origin(kind) is Literal:
-        kind, settings["choices"] = str, get_args(kind)
+        settings["choices"] = get_args(kind)
+        kind = str
     if get_origin(kind) is list:
-        kind, settings["nargs"] = get_args(kind)[0], "+"
-    if (default := parameter.default) not in (Parameter.empty, None, ""):
+        settings["nargs"] = "+"
+        kind = get_args(kind)[0]
+    default = parameter.default
+    if default not in (Parameter.empty, None, ""):
         text += f" (default: {str(default).lower() if kind is bool else default})"
-    settings |= {"type": _boolean if kind is bool else kind, "help": text.replace("%", "%%"), "default": default}
+    convert = _boolean if kind is bool else _optional_path if kind is Path and default is None else kind
+    settings |= {"type": convert, "help": text.replace("%", "%%"), "default": default}
     if parameter.kind is Parameter.KEYWORD_ONLY:
         shown = None if "choices" in settings else {bool: "true|false", int: "N", float: "X", Path: "PATH"}.get(kind)
-        parser.add_argument(_flag(parameter.name), required=default is Parameter.empty, metavar=shown, **settings)
+        parser.add_argument(flag(parameter.name), required=default is Parameter.empty, metavar=shown, **settings)
     else:
         optional: dict[str, Any] = {} if default is Parameter.empty else {"nargs": "?"}
         parser.add_argument(parameter.name, **settings, **optional)
@@ -77,7 +82,7 @@ def _config_words(path: Path) -> Iterator[str]:
             name, equals, value = word.partition("=")
             if not equals:
                 raise TableError(path, number, f"expected name=value, but found {word!r}")
-            yield f"{_flag(name)}={value}"
+            yield f"{flag(name)}={value}"
 
 
 def _build(function: Callable[..., Any], values: dict[str, Any]) -> Any:
@@ -93,7 +98,7 @@ def call(function: Callable[..., Any], name: str, words: list[str]) -> Any:
     for parameter in leaves:
         _declare(parser, parameter)
     parser.add_argument("--config", type=Path, metavar="PATH", help="name=value lines; the command line wins")
-    booleans = {_flag(leaf.name) for leaf in leaves if get_args(leaf.annotation)[0] is bool}
+    booleans = {flag(leaf.name) for leaf in leaves if get_args(leaf.annotation)[0] is bool}
     front: list[str] = []
     line: list[str] = []
     for word, following in zip(words, [*words[1:], ""], strict=False):

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from voxstage.api.store import Store
 from voxstage.console import say
-from voxstage.errors import BadAudio, Unusable
-from voxstage.extractors.base import ModelOptions
-from voxstage.jobs.shards import Jobs
-from voxstage.kaldi.options import require
-from voxstage.scoring.store import UNKNOWN, Match, VectorStore
-from voxstage.steps.enrolment import Store
+from voxstage.enrolment.store import UNKNOWN, Match, VectorStore
+from voxstage.errors import BadAudio, Unusable, require
+from voxstage.extractors.registry import ModelOptions
+from voxstage.jobs.options import Jobs
+from voxstage.pipeline.outcome import Channel
 
 StorePath = Annotated[Path, "the store's file"]
 AsJson = Annotated[bool, "print JSON"]
@@ -25,7 +25,7 @@ class WithModel:
     store: StorePath
     options: ModelOptions
     extractor: Annotated[str, "the model; a store remembers its own, and a new one uses ecapa"] = ""
-    channel: Annotated[str, "of audio with several channels: a number from 0, or mix"] = ""
+    channel: Channel = ""
 
     def open(self) -> Store:
         require(self.options.precision == "float32", "a store keeps float32 vectors only")
@@ -44,12 +44,10 @@ def enroll(
     result = source.open().enroll(name, audio)
     for path, warnings in result["warnings"].items():
         say(f"warning: {path} is {'; '.join(warnings)}")
-    _show(
-        json,
-        result,
-        f"{name}: {result['added']} new clips"
-        + f", {len(audio) - result['added']} already there" * (result["added"] < len(audio)),
-    )
+    line = f"{name}: {result['added']} new clips"
+    if known := len(audio) - result["added"]:
+        line += f", {known} already there"
+    _show(json, result, line)
 
 
 def speakers(*, store: StorePath, json: AsJson = False) -> None:
@@ -67,13 +65,13 @@ def forget(name: Name, *, store: StorePath, json: AsJson = False) -> None:
 def calibrate(
     data: Annotated[Path, "labelled audio of other people: a folder <speaker>/<audio>, a data directory or a manifest"],
     *,
-    far: Annotated[float, "the share of strangers who may be accepted or named"] = 0.01,
+    far: Annotated[float, "the share of impostors who may be accepted or named"] = 0.01,
     skip_bad: Annotated[bool, "leave out unreadable files"] = False,
     source: WithModel,
     jobs: Jobs,
     json: AsJson = False,
 ) -> None:
-    """Measure how strangers score, so that the store can decide. Thresholds follow the store's size by themselves."""
+    """Measure how impostors score, so that the store can decide. Thresholds follow the store's size by themselves."""
     result = source.open().calibrate(data, far, jobs, skip_bad=skip_bad)
     _show(json, result, f"calibrated for a false accept rate of {far:g}, on {result['speakers']} speakers")
 
@@ -114,8 +112,9 @@ def identify(
     json: AsJson = False,
 ) -> int:
     """Print a line for each clip: the path, a name or `unknown`, and the score, with tabs between."""
-    store, rows, lines = source.open(), list[dict[str, Any]](), []
-    matches = store.identify_each(audio, score=score, far=far)
+    rows: list[dict[str, Any]] = []
+    lines = []
+    matches = source.open().identify_each(audio, score=score, far=far)
     for path, match in zip(audio, matches, strict=True):
         if isinstance(match, BadAudio | Unusable):
             say(f"error: {match}")

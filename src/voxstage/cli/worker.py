@@ -1,7 +1,6 @@
 """The program that a launcher runs for each shard: `python -m voxstage.cli.worker PLAN N`."""
 
 import os
-import pkgutil
 import sys
 from pathlib import Path
 
@@ -15,10 +14,9 @@ def work(plan: Path, number: int) -> None:
     keep_freed_memory()
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = str(job.threads)
-    os.environ["HF_HUB_OFFLINE"] = "1"  # stage 0 has fetched the model
-    print(f"{job.work}, job {number}, {job.threads} threads", flush=True)
-    pkgutil.resolve_name(job.work)(job)
-    job.finish()
+    os.environ["HF_HUB_OFFLINE"] = "1"  # the step that started this job has fetched the model
+    print(f"{job.label}, job {number}, {job.threads} threads", flush=True)
+    job.run()
     sys.stdout.flush()
     os._exit(0)  # all is on disk, and taking torch apart in order costs most of a second
 

@@ -1,7 +1,7 @@
 """An utterance's samples: from a file or a pipe, cut to its segment, one channel, at the model's rate."""
 
+import os
 import re
-import shlex
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,8 +13,8 @@ import soxr
 
 from voxstage.arrays import Array
 from voxstage.corpus.decoding import blocks, open_sound
+from voxstage.corpus.pipes import pipe_inputs
 from voxstage.errors import BadAudio, VoxstageError
-from voxstage.files import identity
 
 MAX_OVERSHOOT = 0.5  # seconds that a segment may run past its recording, as in Kaldi
 TYPICAL_BYTES_PER_SECOND = 32_000
@@ -34,28 +34,22 @@ class Audio(NamedTuple):
         """From a wav.scp entry. Nothing else ever runs a command."""
         return cls(entry[:-1].strip(), True) if entry.endswith("|") else cls(entry)
 
+    @property
+    def entry(self) -> str:
+        return f"{self.source} |" if self.piped else self.source
+
     def files(self) -> list[str]:
-        """The path, or the words of the command that name files."""
+        """The path, or the files that the command is known to read."""
         if not self.piped:
             return [self.source]
-        lexer = shlex.shlex(self.source, posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        try:
-            words = list(lexer)
-        except ValueError:
-            words = self.source.split()
-        # A file may also sit in an option (if=a.wav) or in a quoted inner command.
-        words += [part for word in words for part in re.split(r"[\s=]", word) if part != word]
-        return [word for word in words if len(word) < 4096 and _is_file(word)]
-
-    def file_identities(self) -> list[str]:
-        return [identity(name) for name in self.files()]
+        inputs = pipe_inputs(self.source)
+        return inputs.files if inputs else []
 
     def estimate_seconds(self) -> float:
         """The duration, without decoding: exact from a segment or a header, else a guess from the size."""
         if self.end >= 0:
             return self.end - self.start
-        files = [name for name in self.files() if _is_file(name)]
+        files = [name for name in self.files() if os.path.isfile(name)]
         for name in files:
             try:
                 with soundfile.SoundFile(name) as sound:
@@ -64,13 +58,6 @@ class Audio(NamedTuple):
             except (soundfile.LibsndfileError, TypeError):
                 continue
         return sum(Path(name).stat().st_size for name in files) / TYPICAL_BYTES_PER_SECOND or 5.0
-
-
-def _is_file(name: str) -> bool:
-    try:
-        return Path(name).is_file()
-    except OSError:
-        return False
 
 
 def check_channel(channel: str) -> None:
@@ -118,16 +105,16 @@ class AudioReader:
             self._source = (audio.source, audio.piped)
             scratch = Path(self._scratch.name)
             try:
-                path = _run(audio.source, scratch / "piped") if audio.piped else Path(audio.source)
+                path = run_pipe(audio.source, scratch / "piped") if audio.piped else Path(audio.source)
                 self._sound = open_sound(path, scratch / "decoded")
             except (BadAudio, PermissionError) as error:
-                self._sound = f"{audio.source}{' |' * audio.piped}: {getattr(error, 'strerror', error)}"
+                self._sound = f"{audio.entry}: {getattr(error, 'strerror', error)}"
         if isinstance(self._sound, str):
             raise BadAudio(self._sound)
         return self._sound
 
 
-def _run(command: str, output: Path) -> Path:
+def run_pipe(command: str, output: Path) -> Path:
     with output.open("wb") as stream:
         # With pipefail, a failed decoder is not hidden by a filter after it.
         shell = ["bash", "-o", "pipefail", "-c", command]
@@ -135,7 +122,7 @@ def _run(command: str, output: Path) -> Path:
     # 141 is SIGPIPE: a later command, such as `sox ... trim`, had read all that it wanted.
     if result.returncode not in (0, 141):
         complaint = " ".join(result.stderr.decode(errors="replace").split())[-300:]
-        raise BadAudio(f"the command exited with status {result.returncode}" + f": {complaint}" * bool(complaint))
+        raise BadAudio(f"the command exited with status {result.returncode}: {complaint}".removesuffix(": "))
     if not output.stat().st_size:
         raise BadAudio("the command wrote nothing")
     return output

@@ -13,6 +13,7 @@ from voxstage.errors import VoxstageError, some
 from voxstage.kaldi.archives import read_scp, split_location
 from voxstage.kaldi.tables import TableError, parse_number, read_keyed, read_table, write_groups, write_table
 
+TABLE_NAMES = ("wav.scp", "segments", "utt2spk", "spk2utt", "utt2lang")  # those that say what a corpus is
 FIX = "utils/fix_data_dir.sh keeps what the tables have in common"
 
 
@@ -41,7 +42,8 @@ class Corpus:
         """Each utterance's sound, with a recording's segments next to each other."""
         if not self.segments:
             for utt in sorted(self.wav):
-                yield utt, Audio(*Audio.from_entry(self.wav[utt])[:4], channel)
+                whole = Audio.from_entry(self.wav[utt])
+                yield utt, Audio(whole.source, whole.piped, channel=channel) if channel else whole
             return
         last, whole = None, Audio("")
         for utt in sorted(self.segments, key=self.segments.__getitem__):
@@ -50,19 +52,19 @@ class Corpus:
                 last, whole = recording, Audio.from_entry(self.wav[recording])
             yield utt, Audio(whole.source, whole.piped, start, end, own_channel or channel)
 
-    def write(self, directory: Path, *, features: bool = True) -> None:
-        """With `features` false, feats.scp and vad.scp in the directory are left as they are."""
+    def write(self, directory: Path) -> None:
+        """Those tables that it has."""
         tables: dict[str, Mapping[str, object]] = {
             "utt2spk": self.utt2spk,
             "wav.scp": self.wav,
             "segments": self.segments,
             "utt2lang": self.utt2lang,
+            "feats.scp": self.feats,
+            "vad.scp": self.vad,
         }
-        for name, table in (tables | ({"feats.scp": self.feats, "vad.scp": self.vad} if features else {})).items():
+        for name, table in tables.items():
             if table:
                 write_table(directory / name, table)
-            else:
-                (directory / name).unlink(missing_ok=True)
         write_groups(directory / "spk2utt", self.utt2spk)
 
 

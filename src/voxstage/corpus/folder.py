@@ -8,7 +8,7 @@ from pathlib import Path
 
 from voxstage.corpus.datadir import Corpus, as_entry
 from voxstage.errors import VoxstageError, some
-from voxstage.files import digest
+from voxstage.keys import digest
 
 SUFFIXES = (
     *(".wav", ".wave", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".sph", ".aac", ".aif", ".aiff", ".aifc"),

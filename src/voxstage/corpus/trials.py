@@ -11,6 +11,7 @@ import numpy as np
 from voxstage.arrays import Array
 from voxstage.corpus.folder import SUFFIXES
 from voxstage.errors import VoxstageError
+from voxstage.files import write_lines
 from voxstage.kaldi.tables import TableError, read_rows
 
 MAX_TRIALS = 50_000_000
@@ -57,6 +58,15 @@ def read_trials(path: Path) -> Trials:
     return Trials(
         list(enrol), list(test), np.array(pairs).reshape(-1, 2), None if column is None else np.array(labels, bool)
     )
+
+
+def write_trials(path: Path, trials: Trials) -> None:
+    """In Kaldi's form."""
+    lines = (f"{trials.enrol[left]} {trials.test[right]}" for left, right in trials.pairs.tolist())
+    if trials.is_target is not None:
+        labels = ("target" if same else "nontarget" for same in trials.is_target)
+        lines = (f"{line} {label}" for line, label in zip(lines, labels, strict=True))
+    write_lines(path, lines)
 
 
 class Names:

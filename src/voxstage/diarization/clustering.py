@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from voxstage.arrays import Array
-from voxstage.kaldi.options import require
+from voxstage.errors import require
 from voxstage.scoring.means import unit_length
 
 MAX_POINTS = 2500  # clustering is cubic: beyond this it sees an even sample, and the rest go to the nearest speaker

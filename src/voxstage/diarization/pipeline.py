@@ -11,9 +11,8 @@ from voxstage.corpus.rttm import Span
 from voxstage.diarization import speech
 from voxstage.diarization.clustering import Clustering, Similarity, cluster
 from voxstage.diarization.turns import bridge, region_turns, resegment, windows
-from voxstage.errors import BadAudio, Unusable
+from voxstage.errors import BadAudio, Unusable, require
 from voxstage.extractors.base import Extractor
-from voxstage.kaldi.options import require
 
 Read = Callable[[float, float, int], Array]  # from start, end and rate to samples
 Turns = list[tuple[float, float, int]]

@@ -11,9 +11,9 @@ import numpy as np
 from voxstage.arrays import Array
 from voxstage.corpus.rttm import Span
 from voxstage.errors import VoxstageError
-from voxstage.extractors.sessions import open_session
 from voxstage.features.vad import EnergyVad
 from voxstage.features.waveform import Waveform
+from voxstage.runtime.sessions import open_session
 
 RATE = 16000
 PIECE_SECONDS = 160  # a whole number of either detector's frames

@@ -1,47 +1,58 @@
-"""The protocol that every model family follows."""
+"""What every model family declares, and what callers may ask of its models."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from voxstage.arrays import Array
-from voxstage.errors import Unusable, VoxstageError
-from voxstage.extractors.devices import check_device
+from voxstage.errors import Unusable, VoxstageError, require
 from voxstage.features.frontend import FrontEnd
-from voxstage.files import content_digest, digest
+from voxstage.keys import canonical, content_digest, digest
+from voxstage.runtime.devices import Device, check_device
 
-# The options that change what a model is, and so are kept with it. The device and trust are never a file's to set.
-IDENTITY_OPTIONS = ("vad", "cmvn", "front_end", "layer", "overrides")
+if TYPE_CHECKING:
+    from voxstage.extractors.tdnn.networks import Architecture
+
+Precision = Literal["float32", "int8"]
+Vad = Literal["auto", "true", "false"]
+Cmvn = Literal["auto", "sliding", "utterance", "none", "true", "false"]
+# These say how a model is run. All other options change what it is, and so are kept with it. A file never sets these.
+RUNNING_OPTIONS = ("device", "precision", "trust")
 
 
 @dataclass(frozen=True)
-class ModelOptions:
-    device: Annotated[str, "auto, cpu, cuda or cuda:N"] = "auto"
-    precision: Annotated[Literal["float32", "int8"], "int8 is for ECAPA on a CPU, and is checked on your audio"] = (
-        "float32"
+class CommonOptions:
+    """Those of every family. One that has more declares them in a subclass."""
+
+    device: Device = "auto"
+    precision: Annotated[Precision, "int8 is for ECAPA on a CPU, and is checked on your audio"] = "float32"
+    vad: Annotated[Vad, "drop unvoiced frames; auto does as the model was trained"] = "auto"
+    cmvn: Annotated[Cmvn, "mean normalisation of the features; auto does as the model was trained"] = "auto"
+    trust: Annotated[bool, "let a model's files, such as SpeechBrain's hyperparameters, run code that they name"] = (
+        False
     )
-    vad: Annotated[Literal["auto", "true", "false"], "drop unvoiced frames; auto does as the model was trained"] = (
-        "auto"
-    )
-    cmvn: Annotated[
-        Literal["auto", "sliding", "utterance", "none", "true", "false"], "mean normalisation, likewise"
-    ] = "auto"
-    front_end: Annotated[str, "for an ONNX model: wespeaker, 3d-speaker, or an fbank.conf file"] = ""
-    layer: Annotated[int, "for a plain encoder: the layer to pool; -1 chooses one"] = -1
-    overrides: Annotated[str, "for a SpeechBrain model: YAML that overrides its hyperparameters"] = ""
-    trust: Annotated[bool, "let a SpeechBrain hyperparameter file run any code that it names"] = False
 
     def __post_init__(self) -> None:
         check_device(self.device)
-        for name in ("precision", "vad", "cmvn"):
-            if getattr(self, name) not in (choices := get_args(get_args(self.__annotations__[name])[0])):
-                raise VoxstageError(f"--{name} takes {' or '.join(choices)}, but got {getattr(self, name)!r}")
+        for name, kind in {"precision": Precision, "vad": Vad, "cmvn": Cmvn}.items():
+            value = getattr(self, name)
+            require(value in get_args(kind), f"--{name} takes {' or '.join(get_args(kind))}, but got {value!r}")
 
     def changed(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value != getattr(ModelOptions, name)}
+        return {name: value for name, value in vars(self).items() if value != getattr(type(self), name)}
+
+    def identity(self) -> dict[str, Any]:
+        """The options that are kept with a model, valid from any folder."""
+        kept = {name: value for name, value in vars(self).items() if name not in RUNNING_OPTIONS}
+        return kept | {name: os.path.abspath(path) for name, path in self.files().items()}
+
+    def files(self) -> dict[str, str]:
+        """The options that name a file."""
+        return {}
 
 
 class Extractor(ABC):
@@ -50,19 +61,23 @@ class Extractor(ABC):
     kind: str  # the family, for messages
     min_frames = 1
     has_int8 = False
-    extra = ""  # the optional package that it needs
+    is_neural = False  # its jobs go through --cuda-cmd
+    held_out: Sequence[str] = ()  # the speakers that its training kept aside
     remark = ""  # on the vector that `embed` gave last, for the user
-    own_options: tuple[str, ...] = ()  # which of front_end, layer and overrides it takes
 
-    def __init__(self, path: Path, files: list[Path], front_end: FrontEnd, options: ModelOptions) -> None:
-        self.path, self.files, self.options = path, files, options
-        self.arguments: dict[str, Any] = {}  # what else `open_model` needs to open it again, as JSON
+    def __init__(self, path: Path, files: list[Path], front_end: FrontEnd, options: CommonOptions) -> None:
+        self.path = path
+        self.name = str(path)  # for results.json and the report
+        self.files = files  # the weights
+        self.described_by = [
+            path,
+            *map(Path, options.files().values()),
+        ]  # files of settings, and folders that hold such files
+        self.options = options
+        self.arguments: dict[str, Any] = {}  # what else its family needs to open it again
         self.front_end = front_end.overridden(options.vad, options.cmvn)
         if options.precision == "int8" and not self.has_int8:
             raise VoxstageError(f"--precision int8 is for ECAPA models, and this one is {self.kind}")
-        for name in ("front_end", "layer", "overrides"):
-            if name not in self.own_options and getattr(options, name) != getattr(ModelOptions, name):
-                raise VoxstageError(f"--{name.replace('_', '-')} does not apply to this model ({self.kind})")
 
     @property
     @abstractmethod
@@ -85,7 +100,7 @@ class Extractor(ABC):
     @cached_property
     def fingerprint(self) -> str:
         """The same wherever the model is stored. Vectors may be compared only if theirs is the same."""
-        return digest([content_digest(path) for path in self.files], self.front_end.essence(), self.settings)
+        return digest([content_digest(path) for path in self.files], canonical(self.front_end), self.settings)
 
     def prepare(self, features: Array, voiced: Array) -> Array:
         """From stored features to the model's input. Raises `Unusable`."""
@@ -99,3 +114,23 @@ class Extractor(ABC):
         if len(frames) < self.min_frames:
             raise Unusable(f"too short: {len(frames)} voiced frames, and the model needs {self.min_frames}")
         return frames
+
+    def as_onnx(self) -> bytes:
+        """A float32 ONNX file that carries the front end."""
+        raise VoxstageError(f"only ECAPA and x-vector networks can be exported, and this is {self.kind}")
+
+    def trainable_network(self) -> "Architecture | None":
+        """Its architecture, if training can go on from its `weights`."""
+        return None
+
+    def weights(self) -> dict[str, Array]:
+        raise VoxstageError(f"{self.kind} cannot be trained further")
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str  # also the `kind` in the model card of one that is made here
+    open: Callable[..., Extractor]  # from a path and options
+    options: type[CommonOptions] = CommonOptions
+    recognises: Callable[[Path], bool] = lambda path: False  # a file, or a folder without a model card
+    marks: str = ""  # the file that it looks for in a folder, for messages

@@ -10,6 +10,7 @@ from voxstage.files import read_versioned, write_json
 
 CARD = "model.json"
 VERSION = 1
+LINK, FRONT_END = "link", "front-end"  # the kinds of card that are no family of their own
 
 
 def write_card(folder: Path, kind: str, front_end: FrontEnd, **details: Any) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.errors import Unusable, VoxstageError
-from voxstage.extractors.base import ModelOptions
+from voxstage.extractors.base import CommonOptions, Family
 from voxstage.extractors.checkpoints import load_with_torch
 from voxstage.extractors.neural import Network, NeuralExtractor
 from voxstage.features.frontend import FrontEnd
@@ -45,7 +45,7 @@ class Ge2eExtractor(NeuralExtractor):
     min_frames = RATE // 4
     max_seconds = 300.0
 
-    def __init__(self, path: Path, options: ModelOptions) -> None:
+    def __init__(self, path: Path, options: CommonOptions) -> None:
         # The model's own trimming stands in for the energy VAD, so that is what --vad turns off.
         self.trims = options.vad != "false"
         front_end = FrontEnd(Waveform(RATE))
@@ -103,3 +103,10 @@ class Ge2eExtractor(NeuralExtractor):
             return np.asarray(torch.nn.functional.normalize(partial.mean(0), dim=0).cpu())
 
         return lambda batch: list(map(run, batch))
+
+
+def _recognises(path: Path) -> bool:
+    return (path / "pretrained.pt").exists() if path.is_dir() else path.suffix == ".pt"
+
+
+FAMILY = Family("ge2e", Ge2eExtractor, recognises=_recognises, marks="pretrained.pt")

@@ -6,17 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from voxstage.arrays import Array
-from voxstage.extractors.base import Extractor, ModelOptions
-from voxstage.extractors.folder import read_card
+from voxstage.extractors.base import CommonOptions, Extractor, Family
+from voxstage.extractors.folder import read_card, write_card
+from voxstage.features.frontend import FrontEnd
 
 
 class MfccStats(Extractor):
     kind = "mfcc-stats"
     min_frames = 2
 
-    def __init__(self, path: Path, options: ModelOptions) -> None:
+    def __init__(self, path: Path, options: CommonOptions) -> None:
         card, front_end = read_card(path)
         super().__init__(path, [], front_end, options)
+        self.name = FAMILY.name
         self.cepstra: int = card["cepstra"]
         # With --htk-compat, c0 comes last.
         self.columns = slice(0, -1) if getattr(front_end.analysis, "htk_compat", False) else slice(1, None)
@@ -33,3 +35,10 @@ class MfccStats(Extractor):
         for frames in utterances:
             cepstra = frames[:, self.columns].astype(np.float64)
             yield np.concatenate([cepstra.mean(0), cepstra.std(0)]).astype(np.float32)
+
+
+def write_mfcc_stats(folder: Path, front_end: FrontEnd, cepstra: int) -> None:
+    write_card(folder, FAMILY.name, front_end, cepstra=cepstra)
+
+
+FAMILY = Family("mfcc-stats", MfccStats)

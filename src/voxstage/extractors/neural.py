@@ -16,6 +16,7 @@ GPU_BATCH_SECONDS = 2000
 
 
 class NeuralExtractor(Extractor):
+    is_neural = True
     max_seconds = 60.0  # above this, the vector is the mean over equal chunks
     _networks: dict[str, Network] | None = None
 

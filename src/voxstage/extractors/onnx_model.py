@@ -1,24 +1,34 @@
 """ONNX models that take filterbanks: WeSpeaker's, 3D-Speaker's and our own exports."""
 
 import json
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.errors import VoxstageError, some
-from voxstage.extractors.base import ModelOptions
+from voxstage.extractors.base import CommonOptions, Family
 from voxstage.extractors.neural import Network, NeuralExtractor
-from voxstage.extractors.sessions import has_cuda, open_session
 from voxstage.features.frontend import FrontEnd
 from voxstage.features.spectra import Fbank
 from voxstage.files import Card
 from voxstage.kaldi.options import read_options
+from voxstage.runtime.sessions import has_cuda, open_session, read_graph
 
 MAKERS = {"wespeaker": {"window_type": "hamming"}, "3d-speaker": {"sample_scale": 1.0}}
 INPUT_NAMES = {"feats": "wespeaker", "feature": "3d-speaker"}
 OWN_METADATA, OWN_VERSION = "voxstage", 1
+
+
+@dataclass(frozen=True)
+class OnnxOptions(CommonOptions):
+    front_end: Annotated[str, "for an ONNX model: wespeaker, 3d-speaker, or an fbank.conf file"] = ""
+
+    def files(self) -> dict[str, str]:
+        return {"front_end": self.front_end} if self.front_end.lower() not in ("", *MAKERS) else {}
 
 
 def _own_card(path: Path, metadata: dict[str, str]) -> Card:
@@ -49,20 +59,13 @@ def _front_end(path: Path, stated: str, metadata: dict[str, str], input_name: st
 
 class OnnxExtractor(NeuralExtractor):
     kind = "an ONNX model"
-    own_options = ("front_end",)
     min_frames = 16  # ResNets shorten time eightfold, and a variance needs two frames
 
-    def __init__(self, path: Path, options: ModelOptions) -> None:
-        import onnx
-        from google.protobuf.message import DecodeError
-
+    def __init__(self, path: Path, options: OnnxOptions) -> None:
         graphs = sorted(path.glob("*.onnx")) if path.is_dir() else [path]
         if len(graphs) > 1:
             raise VoxstageError(f"{path} holds several ONNX files; name one of {some(graph.name for graph in graphs)}")
-        try:
-            model = onnx.load_model(graphs[0], "protobuf", load_external_data=False)
-        except DecodeError:
-            raise VoxstageError(f"{graphs[0]} is damaged, or not an ONNX file") from None
+        model = read_graph(graphs[0])
         constants = {tensor.name for tensor in model.graph.initializer}
         inputs = [value for value in model.graph.input if value.name not in constants]
         if len(inputs) != 1 or len(shape := inputs[0].type.tensor_type.shape.dim) != 3 or not model.graph.output:
@@ -107,3 +110,13 @@ class OnnxExtractor(NeuralExtractor):
                 raise VoxstageError(f"{self.files[0]} failed on {len(frames)} frames: {error}") from None
 
         return lambda batch: list(map(run, batch))
+
+
+def _recognises(path: Path) -> bool:
+    if not path.is_dir():
+        return path.suffix == ".onnx"
+    # WeSpeaker's folders have a config.json too, and some of Transformers' have an ONNX export.
+    return any(path.glob("*.onnx")) and not (path / "preprocessor_config.json").exists()
+
+
+FAMILY = Family("onnx", OnnxExtractor, OnnxOptions, _recognises, marks="*.onnx")

@@ -1,14 +1,15 @@
 """Transformers models: x-vector heads such as WavLM's, and plain encoders pooled over time."""
 
 import math
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.errors import VoxstageError, some
-from voxstage.extractors.base import ModelOptions
+from voxstage.extractors.base import CommonOptions, Family
 from voxstage.extractors.neural import Network, NeuralExtractor
 from voxstage.features.frontend import FrontEnd
 from voxstage.features.waveform import Waveform
@@ -17,12 +18,15 @@ from voxstage.files import read_json
 WHISPER_STRIDE = 320  # samples to an encoder frame
 
 
+@dataclass(frozen=True)
+class TransformerOptions(CommonOptions):
+    layer: Annotated[int, "for a plain encoder: the layer to pool; -1 chooses one"] = -1
+
+
 class TransformerExtractor(NeuralExtractor):
     kind = "a Transformers model"
-    own_options = ("layer",)
-    extra = "transformers"
 
-    def __init__(self, path: Path, options: ModelOptions) -> None:
+    def __init__(self, path: Path, options: TransformerOptions) -> None:
         weights = sorted(path.glob("*.safetensors")) or sorted(path.glob("pytorch_model*.bin"))
         settings = [path / "config.json", path / "preprocessor_config.json"]
         if not weights or not settings[1].is_file():
@@ -61,10 +65,8 @@ class TransformerExtractor(NeuralExtractor):
         return () if self.has_head else (self.layer,)
 
     def _load_model(self) -> tuple[Any, Any]:
-        try:
-            import transformers
-        except ImportError:
-            raise VoxstageError("this model needs the package transformers: pip install 'transformers>=5,<6'") from None
+        import transformers
+
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         family = transformers.AutoModelForAudioXVector if self.has_head else transformers.AutoModel
@@ -103,3 +105,10 @@ class TransformerExtractor(NeuralExtractor):
             return np.asarray(output.hidden_states[self.layer][0, :real].mean(0).cpu())
 
         return lambda batch: list(map(run, batch))
+
+
+def _recognises(path: Path) -> bool:
+    return (path / "config.json").exists()
+
+
+FAMILY = Family("transformers", TransformerExtractor, TransformerOptions, _recognises, marks="config.json")

@@ -101,15 +101,15 @@ class FrontEnd:
             raise VoxstageError("--cmvn does not apply to a model that takes the samples themselves")
         return dataclasses.replace(self, **changes)
 
-    def essence(self) -> list[object]:
-        """For fingerprints, which users store: an option at its default is left out, so new options change none."""
+    @property
+    def takes_samples(self) -> bool:
+        """Whether the model takes the samples themselves, which are not worth storing again."""
+        return isinstance(self.analysis, Waveform)
 
-        def changed(part: Any) -> list[object]:
-            values = ((field, getattr(part, field.name)) for field in dataclasses.fields(part))
-            shown = {f.name: changed(v) if dataclasses.is_dataclass(v) else v for f, v in values if v != f.default}
-            return [type(part).__name__, sorted(shown.items())]
-
-        return changed(self)
+    @property
+    def raw(self) -> "FrontEnd":
+        """The part that `analyse` uses."""
+        return FrontEnd(self.analysis, self.vad)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from voxstage.arrays import Array
-from voxstage.errors import VoxstageError
-from voxstage.kaldi.options import require
+from voxstage.errors import VoxstageError, require
 
 EPSILON = np.finfo(np.float32).eps
 INT16_SCALE = 32768.0

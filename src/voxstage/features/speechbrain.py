@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 
 from voxstage.arrays import Array
+from voxstage.errors import require
 from voxstage.features.spectra import BLOCK, frame_blocks, power_spectrum
 from voxstage.features.waveform import frame_energies
-from voxstage.kaldi.options import require
 
 RANGE_DB = 80
 

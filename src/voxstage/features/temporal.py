@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxstage.arrays import Array
-from voxstage.kaldi.options import require
+from voxstage.errors import require
 
 BLOCK = 2**15  # frames at a time, so that the float64 sums of a long recording stay small
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxstage.arrays import Array
-from voxstage.kaldi.options import require
+from voxstage.errors import require
 
 
 @dataclass(frozen=True)

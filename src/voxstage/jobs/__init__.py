@@ -1,1 +1,1 @@
-"""The launchers, and the one way to run work in shards."""
+"""The launchers, work in shards, the cache and the records of steps."""

@@ -1,177 +1,145 @@
-"""The one way to run work in parallel: split it by weight, run `$cmd JOB=1:nj`, and see that every shard ended."""
+"""The one way to run work elsewhere: split it by weight, run `$cmd JOB=1:nj`, and see that every shard ended."""
 
+import io
 import json
 import os
+import pickle
 import re
 import secrets
-import shlex
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import redirect_stderr, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import NamedTuple, TypeVar
 
+from voxstage.arrays import batches
 from voxstage.console import progress, say
 from voxstage.corpus.split import balanced_ranges
 from voxstage.errors import VoxstageError
 from voxstage.jobs.job import Job
-from voxstage.jobs.launchers.request import cores, log_tail
+from voxstage.jobs.launchers.request import log_tail
+from voxstage.jobs.options import Jobs
 
-OUR_LAUNCHERS = ("run.pl", "queue.pl", "slurm.pl")
-JOBS_PER_GPU = 3
+R = TypeVar("R")
 FILE_SYSTEM_WAIT = 60  # seconds for a finished job's files to show on a shared file system
+ITEMS_A_READ = 256
+FULL_DISK_BYTES = 2**22
 
 
-@dataclass(frozen=True)
-class Jobs:
-    nj: Annotated[int, "number of parallel jobs; 0 means one for each core"] = 0
-    cmd: Annotated[str, "how to run jobs: run.pl, queue.pl or slurm.pl with options, or a launcher of your own"] = (
-        "run.pl"
-    )
-    num_threads: Annotated[int, "threads in each job; 0 shares out this machine's cores, or is 1 on a cluster"] = 0
+class Progress(NamedTuple):
+    """What the ticks of all jobs come to."""
 
-    def __post_init__(self) -> None:
-        if self.nj < 0 or self.num_threads < 0:
-            raise VoxstageError("--nj and --num-threads must not be negative")
-        self.words()
+    total: int
+    unit: str
 
-    @property
-    def count(self) -> int:
-        return self.nj or cores()
 
-    @property
-    def is_local(self) -> bool:
-        return Path(self.words()[0]).name == "run.pl"
+def run_shards(
+    work: Callable[[Job], R],
+    items: Iterable[object],
+    weights: Sequence[float],
+    *,
+    jobs: Jobs,
+    log: Path,
+    label: str = "",
+    ticks: Progress | None = None,
+) -> list[R]:
+    """Call `work` in jobs that share out the items, and give each job's result. All three must be picklable.
 
-    def alone(self) -> "Jobs":
-        return Jobs(1, self.cmd, self.num_threads)
+    The logs are `<log>.N.log`. After a failure the plan stays, so that the command in a log can be run by hand.
+    """
+    log = log.absolute()
+    label = label or log.name
+    discard_plans(log)
+    if not weights:
+        return []
+    ranges = balanced_ranges(weights, jobs.count)
+    if len(ranges) < jobs.nj:
+        say(f"  {label}: nj lowered from {jobs.nj} to {len(ranges)}, the number of things to do")
+    launcher, threads = jobs.launcher(len(ranges))
+    plan = log.with_name(f".plan.{log.name}.{secrets.token_hex(6)}")
+    plan.mkdir(parents=True)
+    about = {"label": label, "threads": threads, "shards": len(ranges), "cwd": os.getcwd()}
+    (plan / "plan.json").write_text(json.dumps(about))
+    (plan / "work").write_bytes(pickle.dumps(work))
+    _write_items(plan, items, ranges)
+    for old in _named_after(log, r"{}\.\d+\.log"):
+        old.unlink()
+    # A launcher replaces its variable wherever it occurs, also in the user's folder names.
+    variable = "JOB" if "JOB" not in str(log) else f"JOB{secrets.token_hex(4).upper()}"
+    array = [f"{variable}=1:{len(ranges)}", f"{log}.{variable}.log"]
+    command = [_bare_word(sys.executable), "-P", "-m", "voxstage.cli.worker", _bare_word(str(plan)), variable]
+    with progress(label, *(ticks or Progress(len(weights), "utt"))) as show:
+        status = _wait([*launcher, *array, *command], lambda: show(_ticks(plan)))
+    patience = 0 if status or jobs.is_local else FILE_SYSTEM_WAIT
+    if unfinished := _unfinished(plan, len(ranges), patience):
+        raise VoxstageError(_failure(label, Path(f"{log}.{unfinished[0]}.log"), len(unfinished), len(ranges)))
+    results = [pickle.loads((plan / f"{number}.done").read_bytes()) for number in range(1, len(ranges) + 1)]
+    discard_plans(log)
+    return results
 
-    def sharing(self, gpus: int) -> "Jobs":
-        """Unless nj is given, a few jobs for each local GPU keep it fed. One for each core would exhaust its memory."""
-        fitted = gpus and self.is_local and not self.nj
-        return Jobs(min(cores(), JOBS_PER_GPU * gpus), self.cmd, self.num_threads) if fitted else self
 
-    def words(self) -> list[str]:
-        with suppress(ValueError):
-            if words := shlex.split(self.cmd):
-                return words
-        raise VoxstageError(f"--cmd {self.cmd!r} is empty or has an open quote")
+def run_once(function: Callable[[], R], *, jobs: Jobs, log: Path) -> R:
+    """Call it through `$cmd`, for work that is too heavy for a login node. Its notes and errors are passed on."""
+    if jobs.is_in_process:
+        return function()
+    work = partial(_call_and_listen, function)
+    [(result, notes)] = run_shards(work, [None], [1.0], jobs=jobs.alone(), log=log, ticks=Progress(1, "job"))
+    for note in notes:
+        say(note)
+    if isinstance(result, _Refusal):
+        raise VoxstageError(result.message)
+    return result
 
-    def option(self, name: str) -> int:
-        """The value of a numeric option in `cmd`, or 0."""
-        values = re.findall(rf"(?:^|\s){name}\s+(\d+)", self.cmd)
-        return int(values[-1]) if values else 0
 
-    def launcher(self, shards: int) -> tuple[list[str], int]:
-        """The start of the command line, and the threads that each job may use."""
-        program, *options = self.words()
-        threads = self.num_threads or self.option("--num-threads")
-        if self.num_threads:
-            options += ["--num-threads", str(threads)]
-        if self.is_local:
-            at_once = min(shards, self.option("--max-jobs-run") or shards, max(1, cores() // (threads or 1)))
-            wish = os.environ.get("OMP_NUM_THREADS", "")
-            threads = threads or min(cores() // at_once, int(wish) if wish.isdecimal() else cores())
-            if not self.option("--gpu"):
-                options += ["--max-jobs-run", str(at_once)]
-        if program.removeprefix("utils/") in OUR_LAUNCHERS and not Path(program).is_file():
-            return [sys.executable, "-P", "-m", "voxstage.cli.launcher", Path(program).name, *options], threads or 1
-        if not shutil.which(program):
-            raise VoxstageError(f"--cmd: {program} is not on PATH, or is not executable")
-        return [program, *options], threads or 1
+class _Refusal(NamedTuple):
+    message: str
+
+
+def _call_and_listen(function: Callable[[], R], job: Job) -> tuple[R | _Refusal, list[str]]:
+    with redirect_stderr(io.StringIO()) as notes:
+        try:
+            return function(), notes.getvalue().splitlines()
+        except VoxstageError as error:
+            print(error)
+            return _Refusal(str(error)), notes.getvalue().splitlines()
+
+
+def discard_plans(log: Path) -> None:
+    """The caller holds its step's lock, so they are those of dead runs. Their jobs stop when they find them gone."""
+    for plan in _named_after(log, r"\.plan\.{}\.[0-9a-f]{{12}}"):
+        shutil.rmtree(plan, ignore_errors=True)
+
+
+def _named_after(log: Path, pattern: str) -> list[Path]:
+    return [path for path in log.parent.glob("*") if re.fullmatch(pattern.format(re.escape(log.name)), path.name)]
+
+
+def _write_items(plan: Path, items: Iterable[object], ranges: list[range]) -> None:
+    remaining = iter(items)
+    for number, span in enumerate(ranges, 1):
+        with (plan / f"{number}.items").open("wb") as stream:
+            for batch in batches(islice(remaining, len(span)), ITEMS_A_READ):
+                pickle.dump(batch, stream)
 
 
 def _bare_word(text: str) -> str:
     """A word that any Kaldi-style launcher passes to bash untouched, and that bash reads as `text`."""
     if re.fullmatch(r"[\w./+-]+", text, re.ASCII) and "JOB" not in text:
         return text
-    return (
-        "$'"
-        + "".join(chr(b) if re.fullmatch(r"[a-z0-9./_-]", chr(b)) else f"\\x{b:02x}" for b in os.fsencode(text))
-        + "'"
+    letters = (
+        chr(byte) if re.fullmatch(r"[a-z0-9./_-]", chr(byte)) else f"\\x{byte:02x}" for byte in os.fsencode(text)
     )
-
-
-@contextmanager
-def _plan_folder(log: Path) -> Iterator[Path]:
-    """The caller holds the lock, so any other plan is a dead run's. Its jobs stop when they find it gone."""
-    for old in log.parent.glob(".plan.*"):
-        shutil.rmtree(old, ignore_errors=True)
-    plan = log.parent / f".plan.{secrets.token_hex(6)}"
-    plan.mkdir(parents=True)
-    try:
-        yield plan
-    finally:
-        shutil.rmtree(plan, ignore_errors=True)
-
-
-def run_shards(
-    work: Callable[[Job], None],
-    params: dict[str, Any],
-    items: Iterable[Any],
-    weights: Sequence[float],
-    *,
-    jobs: Jobs,
-    log: Path,
-    label: str = "",
-    ticks: tuple[int, str] | None = None,
-) -> None:
-    """Call `work` in jobs that share out the items. Params and items travel as JSON.
-
-    The logs are `<log>.N.log`. Progress is in items, unless `ticks` gives another total and its unit.
-    """
-    if not weights:
-        return
-    log, label = log.absolute(), label or log.name
-    ranges = balanced_ranges(weights, jobs.count)
-    if len(ranges) < jobs.nj:
-        say(f"  {label}: nj lowered from {jobs.nj} to {len(ranges)}, the number of things to do")
-    launcher, threads = jobs.launcher(len(ranges))
-    # A launcher replaces its variable wherever it occurs, also in the user's folder names.
-    variable = "JOB" if "JOB" not in str(log) else f"JOB{secrets.token_hex(4).upper()}"
-    with _plan_folder(log) as plan:
-        for old in log.parent.iterdir():
-            if re.fullmatch(rf"{re.escape(log.name)}\.\d+\.log", old.name):
-                old.unlink()
-        content = {
-            "work": f"{work.__module__}:{work.__name__}",
-            "params": params,
-            "threads": threads,
-            "shards": len(ranges),
-            "cwd": Path.cwd(),
-        }
-        (plan / "plan.json").write_text(json.dumps(content, default=os.fspath))
-        remaining = iter(items)
-        for number, span in enumerate(ranges, 1):
-            with (plan / f"{number}.items").open("w") as stream:
-                stream.writelines(json.dumps(item) + "\n" for item in islice(remaining, len(span)))
-        command = [_bare_word(sys.executable), "-P", "-m", "voxstage.cli.worker", _bare_word(str(plan)), variable]
-        array = [f"{variable}=1:{len(ranges)}", f"{log}.{variable}.log"]
-        with progress(label, *(ticks or (len(weights), "utt"))) as show:
-            status = _wait([*launcher, *array, *command], lambda: show(_ticks(plan)))
-        # No launcher's exit code is trusted: a shard is done when its job has said so.
-        deadline = time.monotonic() + (0 if status or jobs.is_local else FILE_SYSTEM_WAIT)
-        while unfinished := sorted(set(range(1, len(ranges) + 1)) - {int(path.stem) for path in plan.glob("*.done")}):
-            if time.monotonic() >= deadline:
-                raise VoxstageError(_failure(label, Path(f"{log}.{unfinished[0]}.log"), unfinished, len(ranges)))
-            time.sleep(0.5)
-
-
-def run_one(
-    work: Callable[[Job], None], params: dict[str, Any], *, jobs: Jobs, log: Path, ticks: tuple[int, str] = (1, "job")
-) -> None:
-    """A single job through `$cmd`, for work that is too heavy for a login node."""
-    run_shards(work, params, [None], [1.0], jobs=jobs.alone(), log=log, ticks=ticks)
+    return f"$'{''.join(letters)}'"
 
 
 def _wait(command: list[str], poll: Callable[[], None]) -> int:
-    # Our launchers then leave it to us to show the end of a log.
-    environment = os.environ | {"VOXSTAGE_OWNER": str(os.getpid())}
+    # Our launchers then end when we do, and leave it to us to show the end of a log.
+    environment = os.environ | {"VOXSTAGE_OWNER": str(os.getpid()), "VOXSTAGE_SHOWS_LOGS": "true"}
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.__stderr__, env=environment) as process:
         try:
             started = time.monotonic()
@@ -193,6 +161,18 @@ def _ticks(plan: Path) -> int:
     return total
 
 
-def _failure(label: str, log: Path, unfinished: list[int], total: int) -> str:
-    full = " The disk is full." * (shutil.disk_usage(log.parent).free < 2**22)  # the log had no room to say so
-    return f"{label}: {len(unfinished)} of {total} jobs failed.{full} Finished work is kept.\n{log_tail(log)}"
+def _unfinished(plan: Path, shards: int, patience: float) -> list[int]:
+    """No launcher's exit code is trusted: a shard is done when its job has said so."""
+    deadline = time.monotonic() + patience
+    while True:
+        done = {int(path.stem) for path in plan.glob("*.done")}
+        if len(done) == shards or time.monotonic() >= deadline:
+            return [number for number in range(1, shards + 1) if number not in done]
+        time.sleep(0.5)
+
+
+def _failure(label: str, log: Path, failed: int, total: int) -> str:
+    message = f"{label}: {failed} of {total} jobs failed."
+    if shutil.disk_usage(log.parent).free < FULL_DISK_BYTES:  # the log had no room to say so
+        message += " The disk is full."
+    return f"{message} Finished work is kept.\n{log_tail(log)}"

@@ -154,13 +154,20 @@ def _gather(path: str, places: Array, matrix: Array) -> Array:
     return np.concatenate(filled)
 
 
+def write_archive(archive: Path, payloads: Iterable[tuple[str, bytes]]) -> None:
+    with atomic(archive) as stream:
+        stream.writelines(f"{key} ".encode() + payload for key, payload in payloads)
+
+
 def write_vectors(scp: Path, payloads: Iterable[tuple[str, bytes]]) -> None:
     """Write encoded entries to the .ark beside `scp`. The old scp goes first, so it never points into a new archive."""
-    archive, lines, offset = scp.with_suffix(".ark").absolute(), [], 0
+    archive = scp.with_suffix(".ark").absolute()
+    lines = []
     with atomic(archive) as stream:
         for key, payload in payloads:
-            offset += stream.write(f"{key} ".encode())
-            lines.append(f"{key} {archive}:{offset}")
-            offset += stream.write(payload)
+            stream.write(f"{key} ".encode())
+            lines.append(f"{key} {archive}:{stream.tell()}")
+            stream.write(payload)
+        stream.flush()
         scp.unlink(missing_ok=True)
     write_lines(scp, lines)

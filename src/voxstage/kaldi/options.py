@@ -16,12 +16,6 @@ BOOLEANS = {"true": True, "t": True, "1": True, "": True, "false": False, "f": F
 EXPECTED = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
-def require(condition: bool, message: str) -> None:
-    """For the `__post_init__` of an options class."""
-    if not condition:
-        raise VoxstageError(message)
-
-
 def read_options(path: Path, defaults: T, *, several_a_line: bool = False) -> T:
     """`defaults` with the file's values put in. An unknown key is an error; the last repeat wins, as in Kaldi."""
     known = {field.name: getattr(defaults, field.name) for field in dataclasses.fields(defaults)}  # type: ignore[arg-type]

@@ -14,7 +14,7 @@ from scipy.special import ndtri
 
 from voxstage.arrays import Array
 from voxstage.scoring.means import unit_length
-from voxstage.scoring.metrics import Curve
+from voxstage.scoring.plots import DetCurve, Histograms
 
 P = ParamSpec("P")
 STYLE: Any = {
@@ -49,14 +49,13 @@ def colour(index: int) -> Any:
 
 
 @picture
-def det(axes: Axes, curves: Mapping[str, Curve]) -> None:
+def det(axes: Axes, curves: Mapping[str, DetCurve]) -> None:
     """The first curve is the default back end's. Score normalisation is dashed."""
     kinds = list(dict.fromkeys(name.partition(" + ")[0] for name in curves))
     for order, (name, curve) in enumerate(curves.items()):
         x, y = (ndtri(np.clip(rates, 1e-6, 1 - 1e-6)) for rates in (curve.false_alarms, curve.misses))
-        kept = np.unique(np.round((y - x) * 60), return_index=True)[1]
         style = {"color": colour(kinds.index(name.partition(" + ")[0])), "linestyle": "--" if " + " in name else "-"}
-        axes.plot(x[kept], y[kept], label=name, linewidth=0.9 if order else 2.4, zorder=2 if order else 3, **style)
+        axes.plot(x, y, label=name, linewidth=0.9 if order else 2.4, zorder=2 if order else 3, **style)
     ticks = np.array([0.01, 0.1, 0.5, 2, 5, 10, 20, 40, 60])
     places, limits = ndtri(ticks / 100), (ndtri(1e-4), ndtri(0.7))
     axes.plot(limits, limits, color="0.8", linewidth=0.6, zorder=1)
@@ -68,18 +67,9 @@ def det(axes: Axes, curves: Mapping[str, Curve]) -> None:
 
 
 @picture
-def distributions(axes: Axes, scores: Array, is_target: Array | None, threshold: float | None) -> None:
-    edges = np.histogram_bin_edges(scores.astype(np.float64), 70)
-    groups = (
-        {"all trials": scores}
-        if is_target is None
-        else {"same speaker": scores[is_target], "different speakers": scores[~is_target]}
-    )
-    for (name, values), shade in zip(groups.items(), (BLUE, ORANGE), strict=False):
-        if len(values):
-            axes.stairs(
-                np.histogram(values, edges, density=True)[0], edges, fill=True, alpha=0.55, color=shade, label=name
-            )
+def distributions(axes: Axes, histograms: Histograms, threshold: float | None) -> None:
+    for (name, density), shade in zip(histograms.densities.items(), (BLUE, ORANGE), strict=False):
+        axes.stairs(density, histograms.edges, fill=True, alpha=0.55, color=shade, label=name)
     if threshold is not None:
         axes.axvline(
             threshold,

@@ -1,8 +1,9 @@
 """Filling the templates."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -12,11 +13,13 @@ from voxstage.console import clock
 from voxstage.corpus.rttm import Span, Turn
 from voxstage.files import write_lines
 from voxstage.report import figures
-from voxstage.scoring.metrics import Curve
 from voxstage.scoring.outliers import find_outliers
+from voxstage.scoring.plots import Trial
+from voxstage.scoring.vectors import Vectors
 
 MAX_ROWS = 200
 OUTLIERS = 10
+MIN_MAP_POINTS = 5
 MAX_TIMELINES = 30
 
 
@@ -26,35 +29,54 @@ def render(path: Path, template: str, **values: Any) -> None:
     write_lines(path, [environment.get_template(template).render(max_rows=MAX_ROWS, **values)])
 
 
+@dataclass(frozen=True)
+class TaskPart:
+    """What a task adds to the report."""
+
+    group: str  # what its labels are: speaker or language
+    labels: Array | None  # of the vectors
+    pictures: dict[str, str]  # SVG, by heading
+    worst: Mapping[str, Sequence[Trial]] = field(default_factory=dict)
+
+
+class StageTime(NamedTuple):
+    number: int
+    title: str
+    seconds: float
+    summary: str
+
+
 def write_experiment(
     path: Path,
-    *,
     results: Mapping[str, Any],
-    vectors: tuple[list[str], Array, Array | None],
+    vectors: Vectors,
+    part: TaskPart,
     history: Sequence[Mapping[str, Any]],
-    curves: Mapping[str, Curve] | None = None,
-    scores: Array | None = None,
-    is_target: Array | None = None,
-    **values: Any,
+    stages: Sequence[StageTime],
 ) -> None:
-    ids, matrix, labels = vectors
-    pictures, outliers = {}, []
-    who = "languages" if results["task"] == "lid" else "speakers"
-    if curves:
-        pictures["DET curves"] = figures.det(curves)
-    if scores is not None:
-        pictures[f"Scores of {results['backend']}"] = figures.distributions(
-            scores, is_target, results.get("eer_threshold")
-        )
-    if "confusion" in results:
-        pictures["Confusion"] = figures.confusion(results["confusion"])
-    if labels is not None and 1 < (count := len(np.unique(labels))) < len(ids) > 4:
-        shown = f"{figures.MAP_LABELS} of the" if count > figures.MAP_LABELS else "the"
-        pictures[f"A map of {shown} {who} (t-SNE)"] = figures.embedding_map(matrix, labels)
-        outliers = [(ids[found.row], labels[found.row], found) for found in find_outliers(matrix, labels, OUTLIERS)]
+    """`results` is the content of results.json, and `history` that of a network's history.json."""
+    pictures = dict(part.pictures)
+    outliers = []
+    groups = 0 if part.labels is None else len(np.unique(part.labels))
+    if part.labels is not None and 1 < groups < len(vectors.ids) and len(vectors.ids) >= MIN_MAP_POINTS:
+        shown = f"{figures.MAP_LABELS} of the" if groups > figures.MAP_LABELS else "the"
+        pictures[f"A map of {shown} {part.group}s (t-SNE)"] = figures.embedding_map(vectors.matrix, part.labels)
+        for outlier in find_outliers(vectors.matrix, part.labels, OUTLIERS):
+            outliers.append((vectors.ids[outlier.row], part.labels[outlier.row], outlier))
     if history:
         pictures["Training"] = figures.training(history)
-    render(path, "experiment.html", results=results, pictures=pictures, outliers=outliers, who=who[:-1], **values)
+    render(
+        path,
+        "experiment.html",
+        title=path.absolute().parent.name,
+        results=results,
+        pictures=pictures,
+        worst=part.worst,
+        outliers=outliers,
+        who=part.group,
+        skipped=vectors.skipped,
+        stages=stages,
+    )
 
 
 def write_diarization(

@@ -19,6 +19,7 @@ LDA_DIM = 200
 COHORT_SIZE = 6000
 COHORT_TOP = 300
 BLOCK = 512
+MAX_TRAINING_VECTORS = 400_000
 SINGLE = np.ones(1)
 
 
@@ -34,15 +35,19 @@ class Backend:
     calibration: list[float] | None = None
     kind: str = "cosine"
     model: str = ""  # the fingerprint of the extractor that it was trained for
+    held_out_eer: float | None = None  # on speakers that were kept out of its training
+    is_adapted: bool = False
 
     @property
     def name(self) -> str:
-        return self.kind + f" + {self.norm}" * (self.norm != "none")
+        return self.kind if self.norm == "none" else f"{self.kind} + {self.norm}"
 
     def project(self, vectors: Array) -> Array:
         """Everything before the PLDA or the cosine."""
         vectors = vectors.astype(np.float32, copy=False)
-        vectors, dim = normalise_length(vectors) if self.normalise_first else vectors, vectors.shape[1]
+        dim = vectors.shape[1]
+        if self.normalise_first:
+            vectors = normalise_length(vectors)
         if self.mean is not None:
             _check(dim == len(self.mean), dim)
             vectors = vectors - self.mean.astype(np.float32)
@@ -55,7 +60,8 @@ class Backend:
 
     def enrol_side(self, vectors: Array, counts: Array | None = None, sizes: Array = SINGLE) -> Array:
         """Rows whose inner products with those of `probe_side` are the raw scores. `sizes` are the distinct counts."""
-        plda, each = self.plda, np.ones(len(vectors)) if counts is None else counts
+        plda = self.plda
+        each = np.ones(len(vectors)) if counts is None else counts
         if plda is None:
             return self.probe_side(vectors)
         return _by_blocks(len(vectors), lambda rows: enrol_terms(plda, self.project(vectors[rows]), each[rows], sizes))
@@ -150,4 +156,5 @@ def adapted(backend: Backend, vectors: Array, within_share: float = 0.75, betwee
     if backend.plda:
         plda = adapt_plda(backend.plda, backend.project(vectors), within_share, between_share)
         backend = dataclasses.replace(backend, plda=plda)
-    return backend
+    # The calibration was for the old domain.
+    return dataclasses.replace(backend, calibration=None, is_adapted=True)

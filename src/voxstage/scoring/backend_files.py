@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voxstage.errors import VoxstageError
+from voxstage.errors import VoxstageError, require
 from voxstage.files import read_versioned, write_json
 from voxstage.kaldi.models import read_array, read_plda, write_array, write_plda
 from voxstage.scoring.backend import Backend
@@ -13,26 +13,32 @@ CARD = "backend.json"
 VERSION = 1
 FILES = {"mean": "mean.vec", "transform": "transform.mat", "plda": "plda", "cohort": "cohort.mat"}
 SETTINGS = ("kind", "norm", "top", "normalise_first", "calibration", "model")
+OPTIONAL_SETTINGS = ("held_out_eer", "is_adapted")
 
 
 def write_backend(folder: Path, backend: Backend) -> None:
+    """Into a new folder."""
     parts = [part for part in FILES if getattr(backend, part) is not None]
-    write_json(folder / CARD, {"version": VERSION, "incomplete": True})  # until all the files agree
-    for part, name in FILES.items():
-        if part in parts:
-            (write_plda if part == "plda" else write_array)(folder / name, getattr(backend, part))
-        else:
-            (folder / name).unlink(missing_ok=True)
-    write_json(
-        folder / CARD, {"version": VERSION, "parts": parts, **{name: getattr(backend, name) for name in SETTINGS}}
-    )
+    for part in parts:
+        write = write_plda if part == "plda" else write_array
+        write(folder / FILES[part], getattr(backend, part))
+    settings = {name: getattr(backend, name) for name in (*SETTINGS, *OPTIONAL_SETTINGS)}
+    write_json(folder / CARD, {"version": VERSION, "parts": parts, **settings})
+
+
+def holds_backend(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (CARD, *FILES.values()))
 
 
 def read_backend(folder: Path) -> Backend:
     """Ours, or a folder with any of Kaldi's three files."""
     if (folder / CARD).exists():
         card = read_versioned(folder / CARD, VERSION)
-        parts, settings = card["parts"], {name: card[name] for name in SETTINGS}
+        require("languages" not in card, f"{folder} is a back end for languages: add --task lid")
+        parts = card["parts"]
+        settings = {name: card[name] for name in SETTINGS} | {
+            name: card[name] for name in card.keys() & OPTIONAL_SETTINGS
+        }
     elif parts := [part for part, name in FILES.items() if (folder / name).exists()]:
         kind = "plda" if "plda" in parts else "lda" if "transform" in parts else "centred"
         settings = {"kind": kind, "normalise_first": False}

@@ -1,7 +1,6 @@
 """Language identification: two linear back ends, and their figures."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -26,6 +25,21 @@ class LanguageModel:
         return unit_length(unit_length(vectors) - self.mean) @ self.weights[:, :-1].T + self.weights[:, -1]
 
 
+@dataclass(frozen=True)
+class Confusion:
+    true: list[str]
+    predicted: list[str]
+    counts: list[list[int]]  # (true, predicted)
+
+
+@dataclass(frozen=True)
+class LanguageFigures:
+    accuracy: float
+    cavg: float | None  # None with fewer than two known languages
+    intervals: dict[str, list[float]]
+    confusion: Confusion
+
+
 def fit_languages(kind: str, vectors: Array, labels: Array) -> LanguageModel:
     languages = np.unique(labels).tolist()
     if len(languages) < 2:
@@ -46,12 +60,13 @@ def fit_languages(kind: str, vectors: Array, labels: Array) -> LanguageModel:
 
 def cross_validate(kind: str, vectors: Array, labels: Array, speakers: Array) -> Array:
     """Log-likelihoods from models that never heard the utterance's speaker."""
-    languages, first = np.unique(labels), np.unique(speakers, return_index=True, return_inverse=True)[1:]
+    languages = np.unique(labels)
+    _, first_utterance, speaker = np.unique(speakers, return_index=True, return_inverse=True)
     for language in languages:
         if len(np.unique(speakers[labels == language])) < 2:
             raise VoxstageError(f"{language} has one speaker, so none can be left out; give --train")
-    rank = np.argsort(np.argsort(labels[first[0]], kind="stable"))  # a language's speakers go to different folds
-    folds = rank[first[1]] % (MAX_FOLDS if len(vectors) < 5000 else 5)
+    rank = np.argsort(np.argsort(labels[first_utterance], kind="stable"))  # spreads a language over the folds
+    folds = rank[speaker] % (MAX_FOLDS if len(vectors) < 5000 else 5)
     result = np.full((len(vectors), len(languages)), -1e3)
     for fold in np.unique(folds):
         model = fit_languages(kind, vectors[folds != fold], labels[folds != fold])
@@ -68,7 +83,7 @@ def detection_llrs(log_likelihoods: Array) -> Array:
     return log_likelihoods - np.column_stack(others) + np.log(count - 1)
 
 
-def measure_languages(log_likelihoods: Array, languages: list[str], labels: Array, speakers: Array) -> dict[str, Any]:
+def measure_languages(log_likelihoods: Array, languages: list[str], labels: Array, speakers: Array) -> LanguageFigures:
     """Accuracy, NIST's closed-set Cavg at a target prior of 0.5, and the confusion matrix (true by predicted)."""
     spoken, truth = np.unique(labels, return_inverse=True)
     predicted, accepted = log_likelihoods.argmax(1), detection_llrs(log_likelihoods) > 0
@@ -82,11 +97,12 @@ def measure_languages(log_likelihoods: Array, languages: list[str], labels: Arra
         cavg = float((0.5 * (1 - rates.diagonal()) + 0.5 * false_alarms).mean())
     right = np.array(languages)[predicted] == labels
     speaker = np.unique(speakers, return_inverse=True)[1]
-    hits, sizes, rng = np.bincount(speaker, right), np.bincount(speaker), np.random.default_rng(0)
-    resampled = [hits[drawn := rng.integers(len(hits), size=len(hits))].sum() / sizes[drawn].sum() for _ in range(200)]
-    return {
-        "accuracy": float(right.mean()),
-        "cavg": cavg,
-        "intervals": {"accuracy": np.quantile(resampled, [0.025, 0.975]).tolist()},
-        "confusion": {"true": spoken.tolist(), "predicted": languages, "counts": confusion.tolist()},
-    }
+    hits = np.bincount(speaker, right)
+    sizes = np.bincount(speaker)
+    rng = np.random.default_rng(0)
+    draws = (rng.integers(len(hits), size=len(hits)) for _ in range(200))
+    resampled = [hits[drawn].sum() / sizes[drawn].sum() for drawn in draws]
+    intervals = {"accuracy": np.quantile(resampled, [0.025, 0.975]).tolist()}
+    return LanguageFigures(
+        float(right.mean()), cavg, intervals, Confusion(spoken.tolist(), languages, confusion.tolist())
+    )

@@ -1,6 +1,7 @@
 """EER, detection costs and Cllr, with intervals from resampling speakers."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,18 @@ class Curve(NamedTuple):
         return float((self.misses + self.false_alarms * (1 - P_TARGET) / P_TARGET).min())
 
 
+@dataclass(frozen=True)
+class DetectionFigures:
+    """Rates are fractions. The actual DCF and Cllr are None without calibration."""
+
+    eer: float
+    min_dcf: float
+    act_dcf: float | None
+    cllr: float | None
+    eer_threshold: float
+    intervals: dict[str, list[float]]  # by the name of the figure
+
+
 def _curve(thresholds: Array, targets: Array, others: Array) -> Curve:
     """From the weight of each kind of trial at each threshold."""
     misses, rejected = (np.concatenate([[0], np.cumsum(weights)]) / weights.sum() for weights in (targets, others))
@@ -53,16 +66,18 @@ def _costs(llrs: Array, is_target: Array) -> dict[str, Array]:
     }
 
 
-def measure(scores: Array, is_target: Array, speakers: Array, llrs: Array | None = None) -> dict[str, Any]:
-    """Rates are fractions. `speakers` is (trials, 2) integers. The actual DCF and Cllr need calibrated `llrs`."""
-    curve = detection_curve(scores, is_target)
+def measure(curve: Curve, scores: Array, is_target: Array, speakers: Array, llrs: Array | None) -> DetectionFigures:
+    """`curve` is that of these scores. `speakers` is (trials, 2) integers."""
     costs = {} if llrs is None else _costs(llrs, is_target)
-    figures: dict[str, Any] = {"eer": curve.eer(), "min_dcf": curve.min_dcf(), "act_dcf": None, "cllr": None}
-    figures |= {name: float(cost[is_target].mean() + cost[~is_target].mean()) for name, cost in costs.items()}
-    return figures | {
-        "eer_threshold": curve.eer_threshold(),
-        "intervals": _intervals(scores, is_target, speakers, costs),
-    }
+    means = {name: float(cost[is_target].mean() + cost[~is_target].mean()) for name, cost in costs.items()}
+    return DetectionFigures(
+        eer=curve.eer(),
+        min_dcf=curve.min_dcf(),
+        act_dcf=means.get("act_dcf"),
+        cllr=means.get("cllr"),
+        eer_threshold=curve.eer_threshold(),
+        intervals=_intervals(scores, is_target, speakers, costs),
+    )
 
 
 def _intervals(scores: Array, is_target: Array, speakers: Array, costs: dict[str, Array]) -> dict[str, list[float]]:

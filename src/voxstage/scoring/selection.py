@@ -25,7 +25,6 @@ GAIN_FOR_ONE_SPEAKER, MIN_DROP = 1.3, 0.001
 
 class Candidate(NamedTuple):
     backend: Backend
-    held_out_eer: float | None
     fold_eers: tuple[float, ...] = ()
     held_out_speakers: int = 0
 
@@ -39,9 +38,9 @@ def _fit_all(kinds: Iterable[str], norms: Iterable[str], vectors: Array, labels:
                 yield with_cohort(backend, norm, vectors, labels)
 
 
-def _folds(labels: Array, unheard: Array | None) -> list[Array]:
-    if unheard is not None:
-        return [unheard]
+def _folds(labels: Array, held_out: Array | None) -> list[Array]:
+    if held_out is not None:
+        return [held_out]
     speakers, counts = np.unique(labels, return_counts=True)
     usable = np.random.default_rng(0).permutation(speakers[counts > 1])
     if len(usable) < MIN_SPEAKERS:
@@ -52,47 +51,65 @@ def _folds(labels: Array, unheard: Array | None) -> list[Array]:
 
 
 def train_candidates(
-    kinds: list[str], norms: list[str], vectors: Array, labels: Array, seconds: Array, unheard: Array | None = None
+    kinds: list[str], norms: list[str], vectors: Array, labels: Array, seconds: Array, held_out: Array | None = None
 ) -> list[Candidate]:
     """Each is trained on all the data, and judged and calibrated on folds that it did not see.
 
-    `unheard` marks the speakers that the extractor itself was not trained on. They are then the only fold.
+    `held_out` marks the speakers that the extractor itself was not trained on. They are then the only fold.
     """
     scores: dict[str, list[Array]] = {}
-    truths, durations = [], []
-    folds = _folds(labels, unheard)
+    truths = []
+    durations = []
+    folds = _folds(labels, held_out)
     for held in folds:
-        pairs, test = within_set(labels[held], PAIRS_PER_FOLD), vectors[held]
+        pairs = within_set(labels[held], PAIRS_PER_FOLD)
+        test = vectors[held]
         truths.append(np.equal(*labels[held][pairs].T))
         durations.append(seconds[held][pairs])
         for backend in _fit_all(kinds, norms, vectors[~held], labels[~held]):
             scores.setdefault(backend.name, []).append(backend.score(test, test, pairs))
-    candidates, speakers = [], sum(len(np.unique(labels[held])) for held in folds)
+    candidates = []
+    speakers = sum(len(np.unique(labels[held])) for held in folds)
     for backend in _fit_all(kinds, norms, vectors, labels):
-        if not folds or len(parts := scores.get(backend.name, [])) < len(folds):
-            candidates.append(Candidate(backend, None))
+        parts = scores.get(backend.name, [])
+        if not folds or len(parts) < len(folds):
+            candidates.append(Candidate(backend))
             continue
-        pooled, truth = np.concatenate(parts), np.concatenate(truths)
+        pooled = np.concatenate(parts)
+        truth = np.concatenate(truths)
+        backend = dataclasses.replace(backend, held_out_eer=detection_curve(pooled, truth).eer())
         with suppress(VoxstageError):
             backend = dataclasses.replace(
                 backend, calibration=fit_calibration(pooled, np.concatenate(durations), truth)
             )
         by_fold = tuple(detection_curve(*pair).eer() for pair in zip(parts, truths, strict=True))
-        candidates.append(Candidate(backend, detection_curve(pooled, truth).eer(), by_fold, speakers))
+        candidates.append(Candidate(backend, by_fold, speakers))
     return candidates
 
 
-def choose(candidates: list[Candidate]) -> Candidate:
-    """The first is the simplest, and stands unless another is better in every fold and clearly so over all."""
+class Choice(NamedTuple):
+    backend: Backend
+    reason: str
+
+
+def choose(candidates: list[Candidate], network_held_out: int = 0) -> Choice:
+    """The first is the simplest, and stands unless another is better in every fold and clearly so over all.
+
+    `network_held_out` counts the speakers that a network's training kept aside, if those were the only fold.
+    """
     simplest = candidates[0]
-    if (eer := simplest.held_out_eer) is None:
-        return simplest
+    if len(candidates) > 1 and 0 < network_held_out < MIN_SPEAKERS:
+        usual = next((other for other in candidates if other.backend.norm == "as-norm"), simplest)
+        reason = f"the usual one for a network: {network_held_out} held-out speakers are too few to choose by"
+        return Choice(usual.backend, reason)
+    eer = simplest.backend.held_out_eer
+    if eer is None:
+        return Choice(simplest.backend, "--train has too few speakers to hold any out")
     bar = eer - max(eer * GAIN_FOR_ONE_SPEAKER / simplest.held_out_speakers**0.5, MIN_DROP)
-    better = [
-        other
-        for other in candidates
-        if other.held_out_eer is not None
-        and other.held_out_eer < bar
-        and np.less(other.fold_eers, simplest.fold_eers).all()
-    ]
-    return min(better, key=lambda other: other.held_out_eer or 0, default=simplest)
+    best = simplest.backend
+    for other in candidates:
+        other_eer = other.backend.held_out_eer
+        if other_eer is not None and other_eer < min(bar, eer) and np.less(other.fold_eers, simplest.fold_eers).all():
+            best, eer = other.backend, other_eer
+    how = "chosen" if len(candidates) > 1 else "as asked"
+    return Choice(best, f"{how}, with {100 * eer:.2f} % EER on held-out speakers of --train")

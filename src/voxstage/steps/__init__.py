@@ -1,1 +1,1 @@
-"""One module for each step: check inputs, plan, run jobs, join."""
+"""Entry points only: the function of each module is the script of that name in steps/, utils/ or local/."""

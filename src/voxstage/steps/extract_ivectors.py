@@ -1,4 +1,4 @@
-"""extract_ivectors.sh: a stand-in for Kaldi's speaker and language versions, on Kaldi's own files."""
+"""steps/extract_ivectors.sh"""
 
 import dataclasses
 import re
@@ -7,22 +7,38 @@ from typing import Annotated, Literal
 
 from voxstage.corpus.datadir import read_data_dir, read_locations
 from voxstage.corpus.split import balanced_ranges
-from voxstage.errors import VoxstageError, some
-from voxstage.extractors.base import ModelOptions
-from voxstage.extractors.ivector.alignment import Pruning
-from voxstage.extractors.ivector.model import IvectorExtractor
+from voxstage.errors import VoxstageError, require, some
+from voxstage.extractors import ivector
+from voxstage.extractors.ivector.alignment import PruningOptions
+from voxstage.extractors.registry import ModelOptions, open_model
 from voxstage.files import write_lines
-from voxstage.jobs.ledger import DONE, Entry
-from voxstage.jobs.lock import locked
-from voxstage.jobs.shards import Jobs
-from voxstage.kaldi.archives import write_vectors
-from voxstage.steps.extraction import Extraction
-from voxstage.steps.means import write_means
-from voxstage.steps.outcome import Handling
-from voxstage.steps.sources import check_feature_options, feature_width, stored_sources
+from voxstage.jobs.cached_map import uncached
+from voxstage.jobs.options import Jobs
+from voxstage.kaldi.archives import Loader, encode, write_vectors
+from voxstage.pipeline.extraction import Extraction, extract, model_jobs
+from voxstage.pipeline.origin import (
+    BAD_LIST,
+    check_feature_options,
+)
+from voxstage.pipeline.outcome import AudioOptions, Outcome
+from voxstage.pipeline.recording import Step, recorded
+from voxstage.pipeline.sources import STORED, stored_sources
+from voxstage.pipeline.vector_folder import (
+    TABLES,
+    check_output_folder,
+    labels_only,
+    mean_files,
+    write_means,
+    write_tables,
+)
+from voxstage.runtime.devices import Device
+
+SCP = "ivector.scp"
 
 
+@recorded("ivector_dir", not_in="data", ignored=("device",))  # --nj is the number of archives
 def extract_ivectors(
+    step: Step,
     extractor_dir: Annotated[Path, "holds final.ubm and final.ie"],
     data: Annotated[Path, "a data directory with feats.scp and vad.scp"],
     ivector_dir: Annotated[Path, "where the results go"],
@@ -31,51 +47,59 @@ def extract_ivectors(
     group_by: Annotated[Literal["auto", "lang", "spk"], "auto is lang where there is a utt2lang"] = "auto",
     feat_type: Annotated[Literal["auto", "sdc", "delta"], "auto is whichever fits the model"] = "auto",
     apply_cmn: Annotated[bool, "apply sliding CMN, unless the model is known to do without"] = True,
-    device: Annotated[str, "auto, cpu, cuda or cuda:N"] = "auto",
-    pruning: Pruning,
+    device: Device = "auto",
+    pruning: PruningOptions,
     jobs: Jobs,
-    handling: Handling,
-) -> None:
+    audio: AudioOptions,
+) -> str:
     """Extract i-vectors into ivector.scp, and average them into spk_ivector.scp or lang_ivector.scp."""
+    check_output_folder(ivector_dir)
     corpus = read_data_dir(data)
-    by_language = group_by == "lang" or (group_by == "auto" and bool(corpus.utt2lang))
-    if by_language and not corpus.utt2lang:
-        raise VoxstageError(f"--group-by lang needs {data / 'utt2lang'}")
-    sources = stored_sources(data, corpus)
+    step.reads_labels(data, corpus)
+    if group_by == "auto":
+        group_by = "lang" if corpus.utt2lang else "spk"
+    require(group_by == "spk" or bool(corpus.utt2lang), f"--group-by lang needs {data / 'utt2lang'}")
+    sources = stored_sources(data, corpus, step.context(jobs))
+    step.reads(data, probe=STORED, reading=sources.reading)
+    step.recheck = sources.has_opaque_pipes
     options = ModelOptions(device=device, cmvn="auto" if apply_cmn else "none")
-    model = IvectorExtractor(
-        extractor_dir, options, dataclasses.asdict(pruning), feature_width(corpus.feats), feat_type
-    )
+    arguments = {"pruning": pruning.given(), "feature_dim": sources.width(), "feat_type": feat_type}
+    model = open_model(extractor_dir, options, only=ivector.FAMILY, **arguments)
+    step.reads_model(model)
     check_feature_options(data, model.front_end)
-    with locked(ivector_dir):
-        extraction = Extraction(model, sources, ivector_dir, "ivector", text=True)
-        computed = extraction.run(jobs, handling) if stage <= 0 else 0
-        entries = (extraction.ledger.collect if stage <= 0 else extraction.ledger.find)(extraction.wanted)
-        if absent := [utt for utt in extraction.wanted if utt not in entries]:
-            raise VoxstageError(f"{len(absent)} i-vectors are missing or stale ({some(absent)}); start from --stage 0")
-        if stage <= 1:
-            extraction.ledger.publish(entries, None, single=True)
-            done = sorted(utt for utt, entry in entries.items() if entry.state == DONE)
-            extraction.write_labels(corpus, done)
-            _write_shards(extraction, {utt: entries[utt] for utt in done}, jobs.count)
-        extraction.account(entries, computed, handling, {})
-        if read_locations(ivector_dir / "ivector.scp").keys() != {utt for utt in entries if entries[utt].state == DONE}:
-            raise VoxstageError(f"{ivector_dir / 'ivector.scp'} is missing or stale; start from --stage 1")
-        if stage <= 2:
-            labels, name = (corpus.utt2lang, "lang") if by_language else (corpus.utt2spk, "spk")
-            write_means(ivector_dir / "ivector.scp", labels, name, text=True)
+    if stage > 0 and (absent := uncached(Extraction.of(model, sources), sources.items, step.cache)):
+        names = some(source.utt for source in absent)
+        raise VoxstageError(f"{len(absent)} i-vectors are missing or stale ({names}); start from --stage 0")
+    context = dataclasses.replace(step.context(model_jobs(model, jobs)), force=step.force and stage <= 0)
+    outcome = extract(model, sources, context, "extract_ivectors")
+    if stage <= 1 and outcome.may_replace(ivector_dir / SCP, audio):
+        (ivector_dir / SCP).unlink(missing_ok=True)
+        write_tables(ivector_dir, model, labels_only(corpus), outcome)
+        step.wrote(*_write_shards(ivector_dir, outcome, jobs.count), *TABLES)
+    outcome.check(ivector_dir / BAD_LIST, audio)
+    is_whole = read_locations(ivector_dir / SCP).keys() == outcome.done.keys()
+    require(is_whole, f"{ivector_dir / SCP} is missing or stale; start from --stage 1")
+    step.wrote(SCP)
+    if stage <= 2:
+        write_means(ivector_dir / SCP, corpus.utt2lang if group_by == "lang" else corpus.utt2spk, group_by, text=True)
+        step.wrote(*mean_files("ivector", group_by))
+    return f"{len(outcome.done)} i-vectors ({outcome.computed} computed), {len(outcome.skipped)} skipped"
 
 
-def _write_shards(extraction: Extraction, entries: dict[str, Entry], count: int) -> None:
-    """Kaldi's layout: text archives ivector.N.ark with their scp files, joined into ivector.scp."""
-    directory = extraction.directory
-    (directory / "ivector.scp").unlink(missing_ok=True)
+def _write_shards(directory: Path, outcome: Outcome, count: int) -> list[str]:
+    """Kaldi's layout: text archives ivector.N.ark with their scp files, joined into ivector.scp. Returns the names."""
+    utts = list(outcome.done)
+    names = []
+    lines = []
+    with Loader() as loader:
+        for number, span in enumerate(balanced_ranges([1.0] * len(utts), count), 1):
+            scp = directory / f"ivector.{number}.scp"
+            vectors = ((utt, loader.load(utt, outcome.done[utt].location)) for utt in utts[span.start : span.stop])
+            write_vectors(scp, ((utt, encode(vector, text=True)) for utt, vector in vectors))
+            lines += scp.read_text("utf-8").splitlines()
+            names += [scp.name, scp.with_suffix(".ark").name]
+    write_lines(directory / SCP, lines)
     for old in directory.iterdir():
-        if re.fullmatch(r"ivector\.\d+\.(ark|scp)", old.name):
+        if re.fullmatch(r"ivector\.\d+\.(ark|scp)", old.name) and old.name not in names:
             old.unlink()
-    done, lines = list(entries), []
-    for number, span in enumerate(balanced_ranges([1.0] * len(done), count), 1):
-        utts, scp = done[span.start : span.stop], directory / f"ivector.{number}.scp"
-        write_vectors(scp, zip(utts, extraction.ledger.payloads(entries[utt] for utt in utts), strict=True))
-        lines += scp.read_text("utf-8").splitlines()
-    write_lines(directory / "ivector.scp", lines)
+    return names

@@ -16,10 +16,11 @@ class Size:
     subsample: int  # the UBMs train on every n-th frame
     posterior_scale: float
     full_iterations: int
+    extractor_iterations: int = 5
 
 
-def choose_size(frames: int, utterances: int, gaussians: int, dim: int, *, languages: bool) -> Size:
-    """From voiced frames and utterances, where a size is 0. Kaldi's published sizes come at 200 hours."""
+def choose_size(frames: int, utterances: int, gaussians: int, *, languages: bool) -> Size:
+    """From voiced frames and utterances, unless `gaussians` is above 0. Kaldi's published sizes come at 200 hours."""
     if frames < MIN_FRAMES or utterances < 4:
         raise VoxstageError(
             f"{frames} voiced frames in {utterances} utterances are too few to train on: it takes {MIN_FRAMES} frames "
@@ -30,7 +31,7 @@ def choose_size(frames: int, utterances: int, gaussians: int, dim: int, *, langu
     fitting = int(min(200 * amount**0.2, utterances / 4, 600 if languages else 400))
     return Size(
         gaussians,
-        dim or max(2, fitting if fitting < 20 else round(fitting, -1)),
+        max(2, fitting if fitting < 20 else round(fitting, -1)),
         subsample=max(1, frames // (20_000 * gaussians)),
         # With little speech, trusting each frame less and stopping the full covariances early both curb overfitting.
         posterior_scale=round(float(np.clip(0.1 * amount**0.4, 0.1, 1)), 2),

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from voxstage.arrays import Array, batches
+from voxstage.errors import require
 from voxstage.extractors.ivector.engine import Engine
 from voxstage.kaldi.models import DiagGmm, FullGmm
-from voxstage.kaldi.options import require
 
 BATCH_FRAMES = 40_000
 SELECT_FRAMES = 256
@@ -18,14 +18,26 @@ TILE = 48  # rows in each product. They all have one shape, so rounding never de
 
 @dataclass(frozen=True)
 class Pruning:
-    num_gselect: Annotated[int, "Gaussians that the diagonal model selects for each frame"] = 20
-    min_post: Annotated[float, "posteriors below this are pruned"] = 0.025
-    posterior_scale: Annotated[float, "scale on the posteriors, to allow for correlated frames"] = 1.0
+    num_gselect: int = 20
+    min_post: float = 0.025
+    posterior_scale: float = 1.0
 
     def __post_init__(self) -> None:
         require(self.num_gselect > 0, "--num-gselect must be above 0")
         require(0 <= self.min_post < 1, "--min-post must lie from 0 up to 1")
         require(0 < self.posterior_scale < np.inf, "--posterior-scale must be above 0")
+
+
+@dataclass(frozen=True)
+class PruningOptions:
+    """As the command line gives them. One that is not given is the model's own, or else Kaldi's default."""
+
+    num_gselect: Annotated[int | None, "Gaussians that the diagonal model selects for each frame; Kaldi's is 20"] = None
+    min_post: Annotated[float | None, "posteriors below this are pruned; Kaldi's is 0.025"] = None
+    posterior_scale: Annotated[float | None, "scale on the posteriors, for correlated frames; Kaldi's is 1"] = None
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 class Posteriors(NamedTuple):

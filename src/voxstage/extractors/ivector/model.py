@@ -1,13 +1,13 @@
 """An i-vector extractor folder: Kaldi's `final.ubm` and `final.ie`, trained here or by Kaldi."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from voxstage.arrays import Array
 from voxstage.errors import VoxstageError
-from voxstage.extractors.base import Extractor, ModelOptions
+from voxstage.extractors.base import CommonOptions, Extractor
 from voxstage.extractors.folder import CARD, read_card
 from voxstage.extractors.ivector.alignment import Aligner, Pruning
 from voxstage.extractors.ivector.engine import engine_for
@@ -51,17 +51,22 @@ class IvectorExtractor(Extractor):
     def __init__(
         self,
         path: Path,
-        options: ModelOptions,
-        pruning: dict[str, Any] | None = None,
+        options: CommonOptions,
+        pruning: Mapping[str, Any] | None = None,
         feature_dim: int = 0,
         feat_type: str = "auto",
     ) -> None:
+        """`pruning` holds the fields of `Pruning` that replace the model's own."""
         files = [path / "final.ubm", path / "final.ie"]
         if missing := [file for file in files if not file.is_file()]:
             raise VoxstageError(f"{missing[0]} is missing: an i-vector extractor needs final.ubm and final.ie")
         self.shape = read_extractor_shape(files[1])
         super().__init__(path, files, model_front_end(path, self.shape[1], feature_dim, feat_type), options)
-        self.pruning = Pruning(**(pruning or (read_card(path)[0].get("pruning", {}) if (path / CARD).exists() else {})))
+        stored = {}
+        if (path / CARD).exists():
+            stored = read_card(path)[0].get("pruning", {})
+            self.name = "ivector"
+        self.pruning = Pruning(**{**stored, **(pruning or {})})
         self.arguments = {"pruning": pruning, "feature_dim": feature_dim, "feat_type": feat_type}
         self._loaded: dict[str, tuple[Aligner, Subspace]] = {}
 

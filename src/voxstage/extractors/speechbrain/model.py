@@ -9,10 +9,11 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.errors import VoxstageError
-from voxstage.extractors.base import Extractor, ModelOptions
+from voxstage.extractors.base import Extractor
 from voxstage.extractors.checkpoints import load_with_torch
 from voxstage.extractors.hub import HUB_ID, locate
 from voxstage.extractors.neural import Network, NeuralExtractor
+from voxstage.extractors.speechbrain import SpeechBrainOptions
 from voxstage.extractors.speechbrain.hparams import Call, Hyperparameters
 from voxstage.extractors.tdnn.model import Tdnn
 from voxstage.extractors.tdnn.networks import Architecture
@@ -90,7 +91,7 @@ def _tuned_architecture(network: Call) -> Architecture | None:
     return architecture if plain and architecture.is_tuned else None
 
 
-def open_speechbrain(path: Path, options: ModelOptions) -> Extractor:
+def open_speechbrain(path: Path, options: SpeechBrainOptions) -> Extractor:
     hparams = Hyperparameters(path / "hyperparams.yaml" if path.is_dir() else path, options.overrides, options.trust)
     features, norm, network = (_module(hparams, name) for name in MODULES)
     if network is None or features is None:
@@ -105,22 +106,27 @@ def open_speechbrain(path: Path, options: ModelOptions) -> Extractor:
 
 class ThroughSpeechBrain(NeuralExtractor):
     kind = "a SpeechBrain model without a tuned path"
-    own_options = ("overrides",)
 
     def __init__(
-        self, path: Path, hparams: Hyperparameters, weights: Path, front_end: FrontEnd | None, options: ModelOptions
+        self,
+        path: Path,
+        hparams: Hyperparameters,
+        weights: Path,
+        front_end: FrontEnd | None,
+        options: SpeechBrainOptions,
     ) -> None:
         self.hparams = hparams
+        self._trust = options.trust
         self.calls = {
             name: call for name in (MODULES[-1:] if front_end else MODULES) if (call := _module(hparams, name))
         }
-        self.weights = {name: file for name in self.calls if (file := _weights_file(hparams, name))} | {
+        self._checkpoints = {name: file for name in self.calls if (file := _weights_file(hparams, name))} | {
             MODULES[-1]: weights
         }
         if front_end is None:
             stated = self.calls["compute_features"].keywords.get("sample_rate") or hparams.get("sample_rate")
             front_end = FrontEnd(Waveform(stated or 16000))
-        super().__init__(path, list(self.weights.values()), front_end, options)
+        super().__init__(path, list(self._checkpoints.values()), front_end, options)
         self.min_frames = round(0.2 / self.front_end.seconds(1))
 
     @cached_property
@@ -135,16 +141,16 @@ class ThroughSpeechBrain(NeuralExtractor):
     def load(self, device: str) -> Network:
         import torch
 
-        if self.options.trust:
+        if self._trust:
             sys.path.append(str(self.hparams.path.parent))  # for the model's own custom.py
         modules = {name: self.hparams.build(call) for name, call in self.calls.items()}
         for name, module in modules.items():
-            if name in self.weights:
-                state = load_with_torch(self.weights[name])
+            if name in self._checkpoints:
+                state = load_with_torch(self._checkpoints[name])
                 try:
                     getattr(module, "_load_statistics_dict", module.load_state_dict)(state)
                 except (RuntimeError, KeyError, TypeError) as error:
-                    raise VoxstageError(f"{self.weights[name]} does not fit {name}: {str(error)[:500]}") from None
+                    raise VoxstageError(f"{self._checkpoints[name]} does not fit {name}: {str(error)[:500]}") from None
             elif list(module.parameters()) or getattr(module, "norm_type", "") == "global":
                 raise self.hparams.error(f"{name} was trained too, but there is no {name}.ckpt")
             module.eval()

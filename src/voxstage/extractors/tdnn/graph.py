@@ -9,7 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from voxstage.arrays import Array
-from voxstage.extractors.sessions import open_session
+from voxstage.runtime.sessions import open_session
 
 INPUT, OUTPUT = "features", "embedding"
 OPSET, IR_VERSION = 18, 8
@@ -129,7 +129,9 @@ class Graph:
             [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, [1, dim])],
             tensors,
         )
-        opsets = [helper.make_opsetid("", OPSET), *[helper.make_opsetid("com.microsoft", 1)] * bool(self.weight_range)]
+        opsets = [helper.make_opsetid("", OPSET)]
+        if self.weight_range:
+            opsets.append(helper.make_opsetid("com.microsoft", 1))
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
 
     def session(self, output: Node, dim: int) -> Any:

@@ -11,14 +11,13 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.errors import VoxstageError
-from voxstage.extractors.base import ModelOptions
+from voxstage.extractors.base import CommonOptions
 from voxstage.extractors.checkpoints import read_weights
 from voxstage.extractors.folder import read_card
 from voxstage.extractors.neural import Network, NeuralExtractor
 from voxstage.extractors.onnx_model import OWN_METADATA, OWN_VERSION
 from voxstage.extractors.tdnn.networks import Architecture, embed
 from voxstage.features.frontend import FrontEnd
-from voxstage.files import atomic
 
 WEIGHTS = "weights.npz"
 INT8_MIN_COSINE = 0.995
@@ -26,10 +25,8 @@ INT8_CHECK_FIRST, INT8_CHECK_EVERY = 3, 100  # in each job
 
 
 class Tdnn(NeuralExtractor):
-    own_options: tuple[str, ...] = ("overrides",)
-
     def __init__(
-        self, path: Path, weights: Path, architecture: Architecture, front_end: FrontEnd, options: ModelOptions
+        self, path: Path, weights: Path, architecture: Architecture, front_end: FrontEnd, options: CommonOptions
     ) -> None:
         self.architecture, self.min_frames = architecture, architecture.min_frames
         self.has_int8 = architecture.kind == "ecapa"
@@ -45,6 +42,9 @@ class Tdnn(NeuralExtractor):
     @property
     def settings(self) -> tuple[object, ...]:
         return (self.architecture.kind, list(self.architecture.setting("dilations")))
+
+    def trainable_network(self) -> Architecture:
+        return self.architecture
 
     def weights(self) -> dict[str, Array]:
         """Under the names that SpeechBrain's modules give them."""
@@ -106,8 +106,7 @@ class Tdnn(NeuralExtractor):
             )
         self.remark = f"int8 checked against float32, cosine {min(int(1000 * cosine), 999) / 1000} or more"
 
-    def export(self, path: Path) -> None:
-        """As a float32 ONNX file that carries its front end."""
+    def as_onnx(self) -> bytes:
         from voxstage.extractors.tdnn.graph import Graph
 
         graph = Graph(self.feature_dim)
@@ -115,8 +114,7 @@ class Tdnn(NeuralExtractor):
             model = graph.model(embed(graph, graph.input, self.architecture, weights), self.dim)
         about = {"version": OWN_VERSION, "front_end": self.front_end.to_json(), "min_frames": self.min_frames}
         model.metadata_props.add(key=OWN_METADATA, value=json.dumps(about))
-        with atomic(path) as stream:
-            stream.write(model.SerializeToString())
+        return bytes(model.SerializeToString())
 
 
 class _Tracked(dict[str, Array]):
@@ -132,15 +130,15 @@ class _Tracked(dict[str, Array]):
 
 
 class TrainedTdnn(Tdnn):
-    """A folder that stage 2 wrote."""
+    """A folder that a training step wrote."""
 
-    own_options = ()
-
-    def __init__(self, path: Path, options: ModelOptions) -> None:
+    def __init__(self, path: Path, options: CommonOptions) -> None:
         card, front_end = read_card(path)
         if not (path / WEIGHTS).is_file():
             raise VoxstageError(f"{path / WEIGHTS} is missing: the training has not finished")
         super().__init__(path, path / WEIGHTS, Architecture(card["architecture"], card["network"]), front_end, options)
+        self.name = f"train-{self.architecture.kind}"
+        self.held_out = card.get("held_out", [])
         self._features: int = card["features"]
 
     @property

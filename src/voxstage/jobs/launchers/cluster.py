@@ -16,7 +16,7 @@ from voxstage.errors import VoxstageError
 from voxstage.files import atomic
 from voxstage.jobs.launchers.config import Config
 from voxstage.jobs.launchers.request import Request, log_tail
-from voxstage.jobs.launchers.schedulers import Scheduler, Sighting, State
+from voxstage.jobs.launchers.schedulers import Scheduler, State, TaskState
 from voxstage.jobs.launchers.script import script_path, script_text
 from voxstage.kaldi.tables import read_lines
 from voxstage.recipe_files import conf_file
@@ -86,11 +86,11 @@ class Submission:
         while self.open:
             self._submit_waiting(size)
             time.sleep(min(2, 0.1 + (time.monotonic() - started) / 50))
-            sightings = None
+            task_states = None
             if time.monotonic() - asked > min(3 * QUERY_SECONDS, QUERY_SECONDS + (asked - started) / 100):
-                sightings = self.scheduler.query(self.jobs)
+                task_states = self.scheduler.query(self.jobs)
                 asked = time.monotonic()
-                if sightings is not None:
+                if task_states is not None:
                     answered = asked
                 elif asked - answered > DEAF_SECONDS:
                     raise VoxstageError(f"the scheduler has not answered for {DEAF_SECONDS // 60} minutes")
@@ -100,8 +100,8 @@ class Submission:
                 # A scheduler ends a task with SIGTERM, and only it can say whether a person asked for that.
                 if status is not None and status != SIGTERM_STATUS:
                     self._ended(task, status)
-                elif attempt.job and sightings is not None:
-                    self._judge(task, sightings.get((attempt.job, attempt.index), (State.GONE, "")), status)
+                elif attempt.job and task_states is not None:
+                    self._judge(task, task_states.get((attempt.job, attempt.index), (State.GONE, "")), status)
 
     def _status(self, name: str, ended: set[str]) -> int | None:
         text = (self.sync / name).read_text().strip() if name in ended else ""
@@ -149,8 +149,8 @@ class Submission:
         else:
             self._fail(task, f"failed with status {status}")
 
-    def _judge(self, task: int, sighting: Sighting, status: int | None) -> None:
-        attempt, (state, words) = self.open[task], sighting
+    def _judge(self, task: int, task_state: TaskState, status: int | None) -> None:
+        attempt, (state, words) = self.open[task], task_state
         if state is State.HELD and not attempt.held:
             self._tell(task, f"is on hold ({words}); waiting for its release")
         attempt.held = state is State.HELD

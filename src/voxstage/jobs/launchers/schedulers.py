@@ -22,7 +22,7 @@ class State(Enum):
     GONE = auto()
 
 
-Sighting = tuple[State, str]  # with the scheduler's own words
+TaskState = tuple[State, str]  # with the scheduler's own words
 
 
 class Scheduler(Protocol):
@@ -34,7 +34,7 @@ class Scheduler(Protocol):
 
     def array_options(self, size: int, limit: int, script: Path) -> list[str]: ...
 
-    def query(self, jobs: Collection[str]) -> dict[tuple[str, int], Sighting] | None:
+    def query(self, jobs: Collection[str]) -> dict[tuple[str, int], TaskState] | None:
         """The tasks that the scheduler knows of, by job and index. None if it did not answer."""
 
     def cancel(self, job: str, index: int | None = None) -> None: ...
@@ -70,7 +70,7 @@ class GridEngine:
         name = script.name if re.fullmatch(r"[A-Za-z][\w.-]*", script.name, re.ASCII) else "job"  # qsub is strict
         return ["-N", name, "-o", output, "-t", f"1-{size}", *(["-tc", str(limit)] if limit else [])]
 
-    def query(self, jobs: Collection[str]) -> dict[tuple[str, int], Sighting] | None:
+    def query(self, jobs: Collection[str]) -> dict[tuple[str, int], TaskState] | None:
         try:
             listing = ElementTree.fromstring(_ask("qstat", "-xml", "-g", "d", "-u", getpass.getuser()) or "")
         except ElementTree.ParseError:
@@ -106,7 +106,7 @@ class Slurm:
         array = f"--array=1-{size}" + (f"%{limit}" if limit else "")
         return ["--open-mode=append", "--output=" + str(script.with_suffix(".log")).replace("%", "%%"), array]
 
-    def query(self, jobs: Collection[str]) -> dict[tuple[str, int], Sighting] | None:
+    def query(self, jobs: Collection[str]) -> dict[tuple[str, int], TaskState] | None:
         # By user and not by job: squeue fails on the id of a job that it has forgotten.
         listing = _ask(
             "squeue", "--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}", "-o", "%F|%K|%T|%r"

@@ -54,7 +54,11 @@ class Corruptions:
 
     def apply(self, samples: Array, rate: int, rng: np.random.Generator) -> Array:
         """One of the corruptions at hand, at random."""
-        kinds = [*self.noises, *["reverberation"] * bool(self.responses), *["telephone"] * self.telephone]
+        kinds = list(self.noises)
+        if self.responses:
+            kinds.append("reverberation")
+        if self.telephone:
+            kinds.append("telephone")
         kind = kinds[rng.integers(len(kinds))]
         if kind == "telephone":
             return telephone(samples, rate)

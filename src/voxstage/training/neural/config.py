@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from voxstage.errors import VoxstageError
+from voxstage.errors import VoxstageError, require
 from voxstage.extractors.tdnn.networks import Architecture
-from voxstage.kaldi.options import require
 
 
 @dataclass(frozen=True)

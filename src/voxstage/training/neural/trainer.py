@@ -49,7 +49,7 @@ class Trainer:
         else:
             with tempfile.TemporaryDirectory(prefix="voxstage-") as folder:
                 try:
-                    torch.multiprocessing.spawn(self._work, (devices, threads, f"{folder}/meeting"), len(devices))
+                    torch.multiprocessing.spawn(self._work, (devices, threads, f"{folder}/rendezvous"), len(devices))
                 except torch.multiprocessing.ProcessRaisedException as error:
                     raise VoxstageError(str(error).strip().splitlines()[-1]) from None
                 except torch.multiprocessing.ProcessExitedException as error:
@@ -62,22 +62,22 @@ class Trainer:
         }
         return weights, state["history"]
 
-    def _work(self, rank: int, devices: list[str], threads: int, meeting: str) -> None:
+    def _work(self, rank: int, devices: list[str], threads: int, rendezvous: str) -> None:
         device = torch.device(devices[rank])
         torch.set_num_threads(max(1, threads // len(devices)))
         keep_freed_memory()
         torch.set_flush_denormal(True)
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        if meeting:  # all on one machine, so nothing listens beyond loopback
+        if rendezvous:  # all on one machine, so nothing listens beyond loopback
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
             os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-            store = distributed.FileStore(meeting, len(devices))
+            store = distributed.FileStore(rendezvous, len(devices))
             distributed.init_process_group(
                 "nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=len(devices)
             )
         self._loop(rank, len(devices), device)
-        if meeting:
+        if rendezvous:
             distributed.barrier()
             distributed.destroy_process_group()
 

@@ -1,0 +1,1 @@
+"""The enrolment store, and the thresholds that it decides with."""

@@ -1,0 +1,1 @@
+"""What the steps share: sources, features, extraction, training rounds, records and experiments."""

@@ -1,0 +1,41 @@
+"""What the steps that compute features have in common."""
+
+from pathlib import Path
+from typing import Annotated
+
+from voxstage.features.frontend import FrontEnd
+from voxstage.jobs.options import Jobs
+from voxstage.jobs.records import Reading
+from voxstage.pipeline.features import FIT, FITS, Update, back_up_foreign_tables
+from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin
+from voxstage.pipeline.outcome import AudioOptions
+from voxstage.pipeline.recording import Step
+
+Data = Annotated[Path, "the data directory"]
+LogDir = Annotated[Path | None, "where the logs go; <data>/log if not given"]
+ArchiveDir = Annotated[Path | None, "where the archives go; as --cache"]
+WriteFrames = Annotated[bool, "without effect: utt2num_frames is always written"]
+
+
+def compute_tables(
+    step: Step, front_end: FrontEnd, tables: tuple[str, ...], options: AudioOptions, jobs: Jobs, log: Path
+) -> str:
+    """Into the step's folder, with the logs `<log>.N.log`. Returns the summary."""
+    data = step.directory
+    outcome, has_opaque_pipes = Update(data, front_end, tables, options).run(step.context(jobs, log.parent), log.name)
+    step.recheck = has_opaque_pipes or bool(outcome.unreadable)
+    step.reads(data, probe=FIT, option=" ".join(tables), reading=Reading(FITS))
+    step.wrote(*tables, editable=True)
+    if outcome.unreadable:
+        return f"{outcome.computed} computed, {len(outcome.unreadable)} unreadable"
+    return f"{outcome.computed} computed"
+
+
+def leave_unstored(step: Step, origin: Origin) -> None:
+    """Later steps then compute the features from the audio, as far as they need them."""
+    data = step.directory
+    back_up_foreign_tables(data, (FEATS, VAD))
+    for name in (FEATS, VAD, BAD_LIST):
+        (data / name).unlink(missing_ok=True)
+    origin.write(data)
+    step.wrote(FEATS, VAD, ORIGIN, editable=True)

@@ -1,0 +1,218 @@
+"""feats.scp and vad.scp of a data directory, through the cache."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from voxstage.backups import back_up
+from voxstage.console import say
+from voxstage.corpus.datadir import Corpus, read_data_dir, read_locations
+from voxstage.errors import BadAudio, require
+from voxstage.features.frontend import FrontEnd
+from voxstage.jobs.cached_map import Computation, Context, Failure, Result, Results, Worker, cached_map
+from voxstage.jobs.journal import is_cached
+from voxstage.jobs.records import Probe, Reading
+from voxstage.kaldi.archives import encode
+from voxstage.kaldi.tables import read_table, write_table
+from voxstage.keys import key_of
+from voxstage.pipeline.origin import BAD_LIST, FEATS, VAD, Origin, recorded_front_end
+from voxstage.pipeline.outcome import AudioOptions, Outcome
+from voxstage.pipeline.provenance import by_archive, cached_keys
+from voxstage.pipeline.reader import FeatureReader
+from voxstage.pipeline.sources import (
+    Source,
+    Sources,
+    audio_sources,
+    column_sources,
+    estimate_seconds,
+    has_energy_column,
+)
+
+
+def _key(source: Source, table: str) -> str:
+    return source.feats_key if table == FEATS else source.vad_key
+
+
+@dataclass(frozen=True)
+class Analysis(Computation[Source]):
+    """Features, voicing decisions or both. An entry's length is its number of frames."""
+
+    kind = "features"
+    front_end: FrontEnd
+    tables: tuple[str, ...]
+
+    @property
+    def signature(self) -> str:
+        return key_of(self.front_end.analysis)
+
+    def name(self, item: Source) -> str:
+        return item.utt
+
+    def keys(self, item: Source) -> Sequence[str]:
+        return [_key(item, table) for table in self.tables]
+
+    def weights(self, items: Sequence[Source]) -> list[float]:
+        return estimate_seconds(items)
+
+    def compute(self, items: Iterator[Source], worker: Worker) -> Iterator[Result | Failure]:
+        from threadpoolctl import threadpool_limits
+
+        # More threads would gain nothing on products this small, and would make the rounding depend on nj.
+        with threadpool_limits(1), FeatureReader(self.front_end) as reader:
+            for source, features in reader.each(items):
+                if isinstance(features, BadAudio):
+                    yield Failure(source.utt, str(features))
+                else:
+                    for table in self.tables:
+                        values = features.frames if table == FEATS else features.voiced
+                        yield Result(_key(source, table), encode(values), len(values), features.remarks)
+                worker.tick()
+
+
+def wanted_sources(data: Path, corpus: Corpus, origin: Origin, tables: Sequence[str], context: Context) -> Sources:
+    """What these tables are computed from. The VAD alone goes by the features, if they hold the energy."""
+    if FEATS in tables:
+        return audio_sources(corpus, origin.front_end, origin.channel, context)
+    require(bool(corpus.feats), f"{data / FEATS} is missing or empty; run steps/make_mfcc.sh first")
+    if has_energy_column(origin.front_end):
+        sources = column_sources(data, corpus, origin.front_end.vad, context)
+        return dataclasses.replace(sources, front_end=origin.front_end)
+    require(bool(corpus.wav), f"the features in {data} have no energy for the VAD, so it needs a wav.scp or a vad.scp")
+    sources = audio_sources(corpus, origin.front_end, origin.channel, context)
+    return dataclasses.replace(sources, items=[source for source in sources.items if source.utt in corpus.feats])
+
+
+@dataclass(frozen=True)
+class Update:
+    """Bringing feats.scp, vad.scp or both up to date."""
+
+    data: Path
+    front_end: FrontEnd
+    tables: tuple[str, ...]
+    options: AudioOptions
+
+    def run(self, context: Context, label: str) -> tuple[Outcome, bool]:
+        """Also gives whether only running the data's pipes can show that they are up to date."""
+        origin = Origin(self.front_end, self.options.channel, self.tables)
+        corpus = read_data_dir(self.data, features=FEATS not in self.tables)
+        sources = wanted_sources(self.data, corpus, origin, self.tables, context)
+        earlier = _earlier_failures(self.data, corpus) if FEATS not in self.tables else {}
+        del corpus  # of a million utterances
+        results = cached_map(Analysis(self.front_end, self.tables), sources.items, context, label)
+        outcome = self._outcome(results, sources, self.tables[0])
+        outcome.tell(label)
+        if outcome.may_replace(self.data / self.tables[0], self.options):
+            self._publish(origin, sources, results, outcome)
+        try:
+            outcome.check(self.data / BAD_LIST, self.options)
+        finally:
+            if earlier:
+                write_table(self.data / BAD_LIST, earlier | outcome.unreadable)
+        return outcome, sources.has_opaque_pipes
+
+    @staticmethod
+    def _outcome(results: Results, sources: Sources, table: str) -> Outcome:
+        return Outcome.of(results, ((source.utt, _key(source, table)) for source in sources.items))
+
+    def _publish(self, origin: Origin, sources: Sources, results: Results, outcome: Outcome) -> None:
+        if self.tables == (FEATS,):
+            self._retire_vad(sources)
+        else:
+            back_up_foreign_tables(self.data, self.tables)
+        before = Origin.read(self.data)
+        kept = [name for name in before.computed if (self.data / name).exists()] if before else []
+        channel = before.channel if before and FEATS not in self.tables and FEATS in kept else origin.channel
+        # No table is ever found beside the options of other features.
+        if before is None or before.front_end != origin.front_end:
+            for table in self.tables:
+                (self.data / table).unlink(missing_ok=True)
+        Origin(origin.front_end, channel, tuple(sorted({*kept, *self.tables}))).write(self.data)
+        outcome.write_scp(self.data / self.tables[0])
+        if self.tables == (FEATS, VAD):
+            self._outcome(results, sources, VAD).write_scp(self.data / VAD)
+        if FEATS in self.tables:
+            write_table(self.data / "utt2num_frames", {utt: entry.length for utt, entry in outcome.done.items()})
+
+    def _retire_vad(self, sources: Sources) -> None:
+        """As in Kaldi, an old feats.scp is kept. Voicing decisions must not outlive their features."""
+        locations = read_locations(self.data / FEATS)
+        before = cached_keys(locations)
+        if all(before.get(source.utt) == source.feats_key for source in sources.items if source.utt in locations):
+            return
+        backup = back_up(self.data, [FEATS, VAD, "conf"], as_kaldi=True)
+        if (self.data / VAD).exists():
+            (self.data / VAD).unlink()
+            say(f"  the features change, so vad.scp moves to {backup}; run steps/compute_vad_decision.sh again")
+
+
+def back_up_foreign_tables(data: Path, tables: Sequence[str]) -> None:
+    """Before they are replaced: those that point anywhere but into a cache are the user's."""
+    foreign = [name for name in tables if not all(map(is_cached, by_archive(read_locations(data / name))))]
+    if foreign:
+        backup = back_up(data, [FEATS, VAD, "conf"], as_kaldi=True)
+        say(f"  {data / foreign[0]} was not computed here, and is replaced; a copy is in {backup}")
+
+
+def _earlier_failures(data: Path, corpus: Corpus) -> dict[str, str]:
+    bad = read_table(data / BAD_LIST) if (data / BAD_LIST).exists() else {}
+    return {utt: reason for utt, reason in bad.items() if utt not in corpus.feats}
+
+
+def with_archives(sources: Sources, context: Context) -> list[Source]:
+    """The sources as archive locations, for work that reads them many times. Freed features are computed again."""
+    if not sources.items or not sources.items[0].audio:
+        return sources.items
+    unforced = dataclasses.replace(context, force=False)
+    results = cached_map(Analysis(sources.front_end, (FEATS, VAD)), sources.items, unforced, "features")
+    for utt, reason in results.failures.items():
+        raise BadAudio(f"{utt}: {reason}")
+    return [
+        source._replace(
+            feats=results.entries[source.feats_key].location, vad=results.entries[source.vad_key].location, audio=None
+        )
+        for source in sources.items
+    ]
+
+
+def uses_own_features(data: Path, use_feats: bool) -> bool:
+    """Audio comes first, since the options of its features are then certain."""
+    return use_feats or not (data / "wav.scp").exists()
+
+
+def given_front_end(data: Path, fallback: FrontEnd) -> FrontEnd:
+    """That of a data directory's own features. Unless they came with a vad.scp, the VAD is the fallback's."""
+    recorded = recorded_front_end(data)
+    origin = Origin.read(data)
+    came_with_vad = (data / VAD).exists() and not (origin and VAD in origin.computed)
+    return FrontEnd(recorded.analysis, recorded.vad if came_with_vad else fallback.vad)
+
+
+def _read_given(data: Path, use_feats: str, context: Context) -> Reading:
+    given = uses_own_features(data, bool(use_feats))
+    return Reading(key_of(given_front_end(data, FrontEnd(None))) if given else "audio")
+
+
+def _read_fit(data: Path, names: str, context: Context) -> Reading:
+    """Whether the tables hold what each utterance that is now listed would give. Users may drop or replace entries."""
+    origin = Origin.read(data)
+    if origin is None or not origin.stored:
+        return Reading(FITS if origin else "unknown")
+    corpus = read_data_dir(data)
+    tables = names.split()
+    bad = read_table(data / BAD_LIST) if (data / BAD_LIST).exists() else {}
+    sources = wanted_sources(data, corpus, origin, tables, context).items
+    for table in tables:
+        locations = corpus.feats if table == FEATS else corpus.vad
+        keys = cached_keys(locations)
+        for source in sources:
+            wanted = _key(source, table)
+            fits = keys.get(source.utt, wanted) == wanted if source.utt in locations else source.utt in bad
+            if not fits:
+                return Reading(source.utt)
+    return Reading(FITS)
+
+
+FITS = "every utterance fits"
+FIT = Probe("fit", "the audio or the archives of {}", _read_fit)  # its option names the tables
+GIVEN = Probe("given", "the feature options of {}", _read_given)  # its option is not empty for --use-feats

@@ -1,0 +1,142 @@
+"""Training of the i-vector extractor, in jobs."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import tee
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from voxstage.arrays import Array
+from voxstage.console import say
+from voxstage.errors import require
+from voxstage.extractors.ivector.alignment import Aligner, Posteriors, Pruning
+from voxstage.extractors.ivector.subspace import Subspace
+from voxstage.features.frontend import FrontEnd
+from voxstage.files import copy_file
+from voxstage.jobs.cache import PRIVATE, Cache
+from voxstage.jobs.cached_map import Computation, Result, Worker, cached_map
+from voxstage.jobs.job import Job
+from voxstage.jobs.revisions import REVISIONS
+from voxstage.jobs.shards import run_once, run_shards
+from voxstage.kaldi.archives import Loader, encode
+from voxstage.kaldi.models import read_extractor, read_full_gmm, write_extractor
+from voxstage.keys import digest
+from voxstage.pipeline.em import FrameReading, Iteration, TrainingSet, iterate
+from voxstage.pipeline.sources import Source
+from voxstage.pipeline.ubm import describe_model
+from voxstage.training import total_variability
+from voxstage.training.ubm import Totals
+
+MAX_DIM = 2000
+
+
+class _Utterance(NamedTuple):
+    source: Source
+    frames: float
+
+
+class _Aligned(NamedTuple):
+    source: Source
+    posteriors: str  # their location
+
+
+@dataclass(frozen=True)
+class _Alignment(Computation[_Utterance]):
+    """The posteriors, which are the same in every iteration: a row of frame, Gaussian and weight for each.
+
+    They serve one training alone, so they are kept in its scratch folder, whose name is their key.
+    """
+
+    kind = "posteriors"
+    signature = "all"
+    ubm: Path
+    pruning: Pruning
+    reading: FrameReading
+
+    def name(self, item: _Utterance) -> str:
+        return item.source.utt
+
+    def keys(self, item: _Utterance) -> Sequence[str]:
+        return (digest(REVISIONS["posteriors"], item.source.feats_key, item.source.vad_key),)
+
+    def weights(self, items: Sequence[_Utterance]) -> list[float]:
+        return [item.frames for item in items]
+
+    def compute(self, items: Iterator[_Utterance], worker: Worker) -> Iterator[Result]:
+        aligner = Aligner(read_full_gmm(self.ubm), self.pruning, self.reading.engine(worker))
+        ahead, behind = tee(items)
+        aligned = aligner.align(self.reading.frames((item.source for item in ahead), worker))
+        for item, (_, posteriors) in zip(behind, aligned, strict=True):
+            yield Result(self.keys(item)[0], encode(np.column_stack(posteriors)), len(posteriors.frame))
+
+
+@dataclass(frozen=True)
+class ExtractorTraining:
+    front_end: FrontEnd
+    pruning: Pruning
+    dim: int
+    iterations: int
+    # The posterior scale moves into the final precisions, where it has the same effect. The model then gives the same
+    # vectors under anyone's default options, Kaldi's included.
+    folds_scale: bool
+
+    def train(self, speech: TrainingSet, ubm: Path, scratch: Path, result: Path) -> None:
+        require(2 <= self.dim <= MAX_DIM, f"--ivector-dim must lie between 2 and {MAX_DIM}")
+        ubm = ubm.absolute()
+        reading = speech.reading(self.front_end)
+        jobs, logs = speech.jobs, speech.context.logs
+
+        @cache
+        def aligned() -> list[_Aligned]:
+            alignment = _Alignment(ubm, self.pruning, reading)
+            utterances = list(map(_Utterance, speech.sources, speech.frames))
+            context = dataclasses.replace(speech.context, cache=Cache(scratch / PRIVATE, scratch))
+            entries = cached_map(alignment, utterances, context, "post").entries
+            return [_Aligned(item.source, entries[alignment.keys(item)[0]].location) for item in utterances]
+
+        def start(path: Path) -> None:
+            run_once(partial(self._initialise, ubm, path), jobs=jobs, log=logs / "init")
+
+        def improve(iteration: Iteration) -> None:
+            expect = partial(_expect, reading, iteration)
+            log = logs / f"acc.{iteration.index}"
+            run_shards(expect, aligned(), speech.frames, jobs=jobs, log=log, label=iteration.label)
+            maximise = partial(self._maximise, iteration, speech.shards)
+            run_once(maximise, jobs=jobs, log=logs / f"update.{iteration.index}")
+            say(f"  {iteration.label}")
+
+        copy_file(iterate(scratch, ".ie", self.iterations, start, improve), result / "final.ie")
+        copy_file(ubm, result / "final.ubm")
+        pruning = dataclasses.replace(self.pruning, posterior_scale=1.0) if self.folds_scale else self.pruning
+        describe_model(result, self.front_end, pruning=dataclasses.asdict(pruning))
+
+    def _initialise(self, ubm: Path, path: Path) -> None:
+        write_extractor(path, total_variability.initial_model(read_full_gmm(ubm), self.dim))
+
+    def _maximise(self, iteration: Iteration, shards: int) -> None:
+        model = total_variability.update(read_extractor(iteration.model), iteration.sum_shards(shards))
+        if self.folds_scale and iteration.is_last:
+            model.precisions[:] *= self.pruning.posterior_scale
+        write_extractor(iteration.next_model, model)
+
+
+def _expect(reading: FrameReading, iteration: Iteration, job: Job) -> None:
+    subspace = Subspace(read_extractor(iteration.model), reading.engine(job))
+    gaussian_type = np.min_scalar_type(subspace.count)
+
+    def with_posteriors(items: list[_Aligned]) -> Iterator[tuple[Array, Posteriors]]:
+        with Loader() as loader:
+            for item, frames in zip(items, reading.frames((item.source for item in items), job), strict=True):
+                frame, gaussian, weight = loader.load(item.source.utt, item.posteriors).T
+                yield frames, Posteriors(frame.astype(np.int32), gaussian.astype(gaussian_type), weight)
+
+    def add(items: list[_Aligned], totals: Totals) -> None:
+        if not totals:
+            totals |= total_variability.empty_totals(subspace.count, subspace.features, subspace.dim)
+        total_variability.accumulate(subspace, with_posteriors(items), totals)
+
+    iteration.accumulate(job, add)

@@ -1,0 +1,60 @@
+"""ONNX files, and onnxruntime sessions that keep to their job's share of the machine."""
+
+import importlib.util
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from voxstage.errors import VoxstageError
+
+
+@cache
+def _onnx_schema() -> Any:
+    """The onnx package's protobuf classes alone. Importing all of it costs each step and job 0.6 s."""
+    package = importlib.util.find_spec("onnx")
+    assert package and package.origin
+    spec = importlib.util.spec_from_file_location("onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py"))
+    assert spec and spec.loader
+    schema = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(schema)
+    return schema
+
+
+def read_graph(path: Path) -> Any:
+    """The file's ModelProto, without any weights that lie in other files."""
+    from google.protobuf.message import DecodeError
+
+    try:
+        return _onnx_schema().ModelProto.FromString(path.read_bytes())
+    except DecodeError:
+        raise VoxstageError(f"{path} is damaged, or not an ONNX file") from None
+
+
+def has_cuda() -> bool:
+    import onnxruntime
+
+    return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+
+
+def open_session(model: Path | bytes, device: str = "cpu", weights: dict[str, Any] | None = None) -> Any:
+    """`weights` holds the arrays that the graph declares as external."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = int(limit) if limit.isdecimal() else 0
+    options.log_severity_level = 4  # errors come as exceptions
+    options.enable_mem_pattern = False  # each utterance has another length
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # features are computed between two runs
+    values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in (weights or {}).values()]
+    if weights:
+        options.add_external_initializers(list(weights), values)
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device != "cpu":
+        providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(device.partition(":")[2] or 0), "use_tf32": 0}))
+    try:
+        return onnxruntime.InferenceSession(model, options, providers)
+    except Exception as error:  # onnxruntime's kinds share no base
+        name = model if isinstance(model, Path) else "the model"
+        raise VoxstageError(f"onnxruntime cannot load {name}: {error}") from None

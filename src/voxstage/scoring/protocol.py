@@ -1,0 +1,130 @@
+"""Which vectors are scored against which, and the scores of a back end on them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from voxstage.arrays import Array
+from voxstage.corpus.trials import Names, Trials, read_trials
+from voxstage.errors import VoxstageError, require, some
+from voxstage.files import write_lines
+from voxstage.scoring.backend import Backend
+from voxstage.scoring.calibration import apply_calibration
+from voxstage.scoring.pairs import between_sets, within_set
+from voxstage.scoring.plots import Trial
+from voxstage.scoring.vectors import AUDIO_FILES, SKIPPED_SPEAKERS, Vectors, check_same_model
+
+LINES_A_BLOCK = 100_000
+
+
+@dataclass(frozen=True)
+class Protocol:
+    description: str
+    enrol: Vectors
+    test: Vectors
+    pairs: Array  # (trials, 2) rows of those
+    trials: Trials  # the same trials under the names that the user wrote, and their labels
+    skipped: int = 0  # trials that name a skipped utterance
+
+    @property
+    def is_target(self) -> Array | None:
+        return self.trials.is_target
+
+    @property
+    def is_measurable(self) -> bool:
+        return self.is_target is not None and 0 < self.is_target.sum() < len(self.is_target)
+
+    @property
+    def seconds(self) -> Array:
+        """(trials, 2)"""
+        return np.column_stack([self.enrol.seconds[self.pairs[:, 0]], self.test.seconds[self.pairs[:, 1]]])
+
+    @property
+    def speakers(self) -> Array:
+        """(trials, 2) a number for each side's speaker."""
+        return _speaker_numbers(self.enrol, self.test, self.pairs)
+
+    def score(self, backend: Backend) -> Array:
+        check_same_model(backend.model, self.enrol.made_by.fingerprint, self.test.made_by.fingerprint)
+        return backend.score(self.enrol.matrix, self.test.matrix, self.pairs, self.enrol.counts)
+
+    def llrs(self, backend: Backend, scores: Array) -> Array | None:
+        """None if the back end is not calibrated, or its calibration needs durations that are not known."""
+        if not backend.calibration:
+            return None
+        if any(backend.calibration[1:3]) and not (self.enrol.timed and self.test.timed):
+            return None
+        return apply_calibration(backend.calibration, scores, self.seconds)
+
+    def named(self, scores: Array, rows: Array | slice) -> Iterator[Trial]:
+        for (left, right), score in zip(self.trials.pairs[rows].tolist(), scores[rows].tolist(), strict=True):
+            yield Trial(self.trials.enrol[left], self.trials.test[right], score)
+
+    def write(self, path: Path, scores: Array) -> None:
+        def lines() -> Iterator[str]:
+            enrol, test = self.trials.enrol, self.trials.test
+            for first in range(0, len(scores), LINES_A_BLOCK):
+                block = slice(first, first + LINES_A_BLOCK)
+                for (left, right), score in zip(self.trials.pairs[block].tolist(), scores[block].tolist(), strict=True):
+                    yield f"{enrol[left]} {test[right]} {score:.7g}"
+
+        write_lines(path, lines())
+
+
+def _speaker_numbers(enrol: Vectors, test: Vectors, pairs: Array) -> Array:
+    numbers = np.unique(np.concatenate([enrol.speakers, test.speakers]), return_inverse=True)[1]
+    return numbers[pairs + np.array([0, len(enrol.ids)])]
+
+
+def make_protocol(test: Vectors, trials: Path | None, enroll: Path | None, *, normalise: bool) -> Protocol:
+    """An enrolment folder stands for its speakers, whose means are of length-normalised vectors if `normalise`."""
+    enrol = Vectors.read(enroll) if enroll else None
+    if enrol and enroll and enrol.is_labelled and (enroll.is_dir() or not trials):
+        enrol = enrol.with_means(normalise=normalise)
+    return _listed(trials, enrol or test, test) if trials else _default(test, enrol)
+
+
+def _default(test: Vectors, enrol: Vectors | None) -> Protocol:
+    """All pairs of utterances, or every enrolled speaker (whose means come first in `enrol`) against each."""
+    if enrol is None:
+        enrol = test
+        pairs = within_set(np.unique(test.speakers, return_inverse=True)[1])
+        total = len(test.ids) * (len(test.ids) - 1) // 2
+        what = "pairs of utterances"
+    else:
+        speakers = np.unique(enrol.speakers)
+        pairs = between_sets(speakers, test.speakers)
+        total = len(speakers) * len(test.ids)
+        what = "pairs of an enrolled speaker and an utterance"
+    is_target = np.equal(*_speaker_numbers(enrol, test, pairs).T) if test.is_labelled else None
+    description = f"{'all' if len(pairs) == total else 'a seeded sample of the'} {total:,} {what}"
+    return Protocol(description, enrol, test, pairs, Trials(enrol.ids, test.ids, pairs, is_target))
+
+
+def _rows(path: Path, side: str, names: list[str], vectors: Vectors) -> Array:
+    """Each name's row, or -1 if it was skipped."""
+    skipped = set(vectors.skipped)
+    if side == "enrolment":  # a speaker may have lost every utterance
+        skipped |= set(vectors.table(SKIPPED_SPEAKERS).values()) - set(vectors.speakers.tolist())
+    finder = Names(vectors.rows.keys() | skipped, vectors.table(AUDIO_FILES))
+    found = [finder.find(name) for name in names]
+    if unknown := [name for name, key in zip(names, found, strict=True) if key is None]:
+        message = f"{path} names {len(unknown)} {side} ids that are not in the data: {some(unknown)}"
+        if unknown[0] in vectors.speakers:
+            message += "; to score against speakers, give their audio as --enroll"
+        raise VoxstageError(message)
+    return np.array([vectors.rows.get(key or "", -1) for key in found], np.int32)
+
+
+def _listed(path: Path, enrol: Vectors, test: Vectors) -> Protocol:
+    trials = read_trials(path)
+    left = _rows(path, "enrolment", trials.enrol, enrol)[trials.pairs[:, 0]]
+    right = _rows(path, "test", trials.test, test)[trials.pairs[:, 1]]
+    kept = (left >= 0) & (right >= 0)
+    require(bool(kept.any()), f"every trial in {path} names an utterance that was skipped")
+    is_target = None if trials.is_target is None else trials.is_target[kept]
+    scored = trials._replace(pairs=trials.pairs[kept], is_target=is_target)
+    pairs = np.column_stack([left[kept], right[kept]])
+    return Protocol(f"the trials in {path}", enrol, test, pairs, scored, int((~kept).sum()))

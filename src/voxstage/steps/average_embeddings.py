@@ -1,0 +1,29 @@
+"""steps/average_embeddings.sh"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from voxstage.errors import require
+from voxstage.kaldi.tables import read_table
+from voxstage.pipeline.recording import Step, recorded
+from voxstage.pipeline.vector_folder import mean_files, watch_vectors, write_means
+
+
+@recorded("directory", heavy=True)
+def average_embeddings(
+    step: Step,
+    directory: Annotated[Path, "a folder with embedding.scp, and utt2spk or utt2lang"],
+    *,
+    group_by: Annotated[
+        Literal["spk", "lang", "auto"], "by speaker or by language; auto is lang with a utt2lang"
+    ] = "spk",
+) -> str:
+    """Normalise, average and normalise again, into spk_embedding.scp (or lang_embedding.scp) and num_utts.ark."""
+    scp = directory / "embedding.scp"
+    require(scp.exists(), f"{scp} is missing; run steps/extract_embeddings.sh first")
+    watch_vectors(step, scp)
+    if group_by == "auto":
+        group_by = "lang" if (directory / "utt2lang").exists() else "spk"
+    count = write_means(scp, read_table(directory / f"utt2{group_by}", "<utt> <label>"), group_by)
+    step.wrote(*mean_files("embedding", group_by))
+    return f"{count} {'languages' if group_by == 'lang' else 'speakers'}"

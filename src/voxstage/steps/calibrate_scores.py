@@ -1,0 +1,43 @@
+"""steps/calibrate_scores.sh"""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+
+from voxstage.errors import require
+from voxstage.pipeline.backend_steps import (
+    Input,
+    Output,
+    open_backend,
+    retrained,
+    save_backend,
+)
+from voxstage.pipeline.recording import Step, recorded
+from voxstage.pipeline.vector_folder import (
+    watch_vectors,
+)
+from voxstage.scoring.calibration import fit_calibration
+from voxstage.scoring.protocol import make_protocol
+from voxstage.scoring.vectors import Vectors
+from voxstage.tasks.base import TrialOptions
+
+
+@recorded("directory", heavy=True)
+def calibrate_scores(
+    step: Step,
+    vectors: Annotated[Path, "vectors of speakers that the back end was not trained on"],
+    source: Input,
+    directory: Output,
+    *,
+    options: TrialOptions,
+) -> str:
+    """Add calibration to log-likelihood ratios, with duration (utt2dur) as a quality measure."""
+    backend = open_backend(step, source)
+    watch_vectors(step, vectors)
+    options.watch(step)
+    protocol = make_protocol(Vectors.read(vectors), options.trials, options.enroll, normalise=backend.normalise_first)
+    require(protocol.is_measurable, "calibration needs both target and non-target trials")
+    weights = fit_calibration(protocol.score(backend), protocol.seconds, np.asarray(protocol.is_target))
+    return save_backend(step, dataclasses.replace(retrained(backend, protocol.test), calibration=weights))

@@ -1,0 +1,10 @@
+"""What the vectors are for. A task is one module, and a line here."""
+
+from typing import Annotated, Literal
+
+from voxstage.tasks.base import Task
+from voxstage.tasks.language import LanguageTask
+from voxstage.tasks.speaker import SpeakerTask
+
+TASKS: dict[str, Task] = {"speaker": SpeakerTask(), "lid": LanguageTask()}
+TaskName = Annotated[Literal["speaker", "lid"], "whether the labels are speakers or languages"]

@@ -1,0 +1,128 @@
+"""What a task gives: its labels, how to hold data out, its back ends, its metrics and its part of the report."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from voxstage.corpus.datadir import Corpus
+from voxstage.pipeline.examples import Classes
+from voxstage.pipeline.recording import Step
+from voxstage.pipeline.vector_folder import watch_vectors
+from voxstage.scoring.languages import LanguageFigures
+from voxstage.scoring.metrics import DetectionFigures
+from voxstage.scoring.vectors import Vectors
+
+if TYPE_CHECKING:
+    from voxstage.report.page import TaskPart
+
+MAX_HELD_OUT = 40  # speakers that a network's training keeps aside
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    backend: Annotated[str, "a kind of back end, or a folder; auto chooses on held-out speakers of --train"] = "auto"
+    score_norm: Annotated[
+        Literal["auto", "none", "s-norm", "as-norm"], "score normalisation; auto is chosen with the back end"
+    ] = "auto"
+    adapt: Annotated[bool, "adapt the back ends to the vectors that will be scored, without their labels"] = False
+
+
+@dataclass(frozen=True)
+class TrialOptions:
+    trials: Annotated[Path | None, "in Kaldi or VoxCeleb form; without it all pairs"] = None
+    enroll: Annotated[Path | None, "the enrolment side: a folder, whose speakers are averaged, or an scp file"] = None
+
+    def watch(self, step: Step) -> None:
+        if self.trials:
+            step.reads(self.trials)
+        if self.enroll:
+            watch_vectors(step, self.enroll)
+
+
+@dataclass(frozen=True)
+class Material:
+    """The vectors that back ends are made from."""
+
+    data: Path
+    train: Path | None
+    train_key: str  # of the vectors that are trained on, with their labels
+
+
+@dataclass(frozen=True)
+class Selection:
+    names: list[str]  # of the back ends' folders, the default first
+    summary: str
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to score."""
+
+    backends: list[Path | None]  # the default first; None is plain cosine
+    test: Vectors
+    test_key: str
+    options: TrialOptions
+    labelled_only: bool  # score nothing where the labels could give no error rate
+
+
+@dataclass(frozen=True)
+class ProtocolSummary:
+    description: str
+    trials: int
+    skipped_trials: int
+    targets: int | None = None
+    p_target: float | None = None
+
+
+@dataclass(frozen=True)
+class System:
+    """One back end's result."""
+
+    backend: str
+    protocol: ProtocolSummary
+    figures: DetectionFigures | LanguageFigures | None
+    held_out_eer: float | None = None
+
+    def to_json(self, model: Mapping[str, Any]) -> dict[str, Any]:
+        about = {"backend": self.backend, "model": model, "protocol": dataclasses.asdict(self.protocol)}
+        figures = dataclasses.asdict(self.figures) if self.figures else {}
+        return about | figures | {"held_out_eer": self.held_out_eer}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    systems: list[System]  # the default first; none if there was nothing to score
+    headlines: list[str]
+    caveats: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_nothing(cls, reason: str) -> "Evaluation":
+        return cls([], [f"nothing to score: {reason}"])
+
+
+class Task(ABC):
+    backend_kinds: tuple[str, ...]
+    reads_languages = False  # from a folder's top level, or a manifest's column
+    trains_on_data = False  # without --train, the back ends are trained on the data itself
+
+    def check(self, backends: BackendOptions, trials: TrialOptions) -> None:  # noqa: B027
+        """Refuse the options that mean nothing for this task."""
+
+    @abstractmethod
+    def classes(self, corpus: Corpus, held_out_share: float) -> Classes:
+        """What a network learns to tell apart, and whom it must not hear."""
+
+    @abstractmethod
+    def train_backends(self, material: Material, options: BackendOptions, folder: Path) -> Selection:
+        """Each into a folder of its own below `folder`."""
+
+    @abstractmethod
+    def score(self, request: Request, folder: Path) -> Evaluation:
+        """Writes the default back end's scores into `folder`."""
+
+    @abstractmethod
+    def report(self, results: Mapping[str, Any], test: Vectors, folder: Path) -> "TaskPart":
+        """From the content of results.json, and what `score` wrote into `folder`."""
