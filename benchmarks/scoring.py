@@ -11,9 +11,9 @@ import numpy as np
 from benchmarks.measure import campplus, compare, measure, run_parts
 from tests.peers import kaldi
 from tests.peers.places import ROOT, SHARED
-from voxstage.kaldi.archives import encode, write_vectors
-from voxstage.enrolment.store import Clip, VectorStore
 from voxstage.enrolment.impostors import fit_tails
+from voxstage.enrolment.store import Clip, VectorStore
+from voxstage.kaldi.archives import encode, write_vectors
 from voxstage.scoring.vectors import Vectors
 
 TRAIN, EVAL = SHARED / "speechocean/train", SHARED / "speechocean/eval"

@@ -17,8 +17,8 @@ from tests.peers import models
 from tests.peers.places import ROOT
 from tests.support import recipe, synthetic_folder
 from voxstage.corpus.synthetic import utterance
-from voxstage.scoring.backend_files import read_backend
 from voxstage.enrolment.store import VectorStore
+from voxstage.scoring.backend_files import read_backend
 
 RELEASED = ROOT / "tests/released"
 ANSWERS = json.loads((RELEASED / "answers.json").read_text())

@@ -76,10 +76,10 @@ begin_run() {
 # Steps that are called between these two count as the stage's, for `voxstage status` and the closing summary.
 begin_stage() { # the number and a title
   export VOXSTAGE_STAGE=$dir/stages/$1
-  [[ $stages_begun == *" $1 "* ]] || rm -rf -- "$VOXSTAGE_STAGE"
-  stages_begun+="$1 "
   mkdir -p -- "$VOXSTAGE_STAGE"
   rm -f -- "$VOXSTAGE_STAGE/ended"
+  if [[ $stages_begun != *" $1 "* && -f $VOXSTAGE_STAGE/steps ]]; then mv -- "$VOXSTAGE_STAGE"{/steps,.before}; fi
+  stages_begun+="$1 "
   cp -- "$dir/settings.json" "$VOXSTAGE_STAGE"
 }
 

@@ -1,8 +1,6 @@
 """Speaker embeddings, the Kaldi way. docs/library.md describes these names."""
 
-import pkgutil
-from typing import TYPE_CHECKING, Any
-
+TYPE_CHECKING = False  # as typing's, which is slow to import
 if TYPE_CHECKING:
     from voxstage.api.model import Model
     from voxstage.api.model import Model as load
@@ -34,7 +32,9 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
+    import pkgutil
+
     if name not in _HOMES:
         raise AttributeError(f"module 'voxstage' has no attribute {name!r}")
     return pkgutil.resolve_name(f"voxstage.{_HOMES[name]}")

@@ -1,14 +1,11 @@
-"""Keys that say what a result was made from, and the file stamps that save reading a file again."""
+"""Keys that say what a result was made from."""
 
 import dataclasses
 import hashlib
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-# A file system keeps time in ticks of up to this length. A file that is written twice in one tick has one stamp.
-TICK_SECONDS = 2
 MISSING = "missing"
 
 
@@ -46,27 +43,3 @@ def key_of(*parts: Any) -> str:
 def content_digest(path: Path | str) -> str:
     with open(path, "rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:24]
-
-
-def stamp_of(status: os.stat_result) -> str:
-    """Changes whenever the file does. The change time catches `cp -p`, and the inode a link that was moved."""
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
-
-
-def is_settled(status: os.stat_result, moment: float) -> bool:
-    """Whether any write after `moment` must give the file another stamp."""
-    return status.st_ctime < moment - TICK_SECONDS
-
-
-def settled_stamp(path: Path | str, moment: float) -> str | None:
-    """The stamp of a file that was read after `moment`; None if it was too new for the stamp to stand for it."""
-    try:
-        status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return MISSING
-    return stamp_of(status) if is_settled(status, moment) else None
-
-
-def shared_stamp(statuses: Iterable[os.stat_result]) -> int:
-    """A stamp of several files that every node agrees on, for a job to see that they are as they were planned."""
-    return sum(status.st_size + status.st_mtime_ns for status in statuses)

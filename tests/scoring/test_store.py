@@ -10,8 +10,8 @@ import pytest
 import voxstage
 from tests.support import run, synthetic_folder, write_audio
 from voxstage.corpus.synthetic import utterance
-from voxstage.enrolment.store import Clip, VectorStore
 from voxstage.enrolment.impostors import fit_tails
+from voxstage.enrolment.store import Clip, VectorStore
 
 MODEL = {"fingerprint": "f", "extractor": "x", "options": {}}
 

@@ -12,7 +12,11 @@ from typing import NoReturn
 from voxstage.errors import VoxstageError
 
 
-def run_guarded(name: str, main: Callable[[], int | None], *, interrupted: int = 130) -> NoReturn:
+def run_guarded(
+    name: str, main: Callable[[], int | None], *, interrupted: int = 130, leave: Callable[[int], NoReturn] = sys.exit
+) -> NoReturn:
+    """`leave` ends the process after a success."""
+
     def interrupt(*_: object) -> None:
         for number in watched:
             signal.signal(number, lambda *_: None)  # let the cleaning up finish
@@ -28,7 +32,7 @@ def run_guarded(name: str, main: Callable[[], int | None], *, interrupted: int =
     try:
         status = main() or 0
         sys.stdout.flush()
-        sys.exit(status)
+        leave(status)
     except KeyboardInterrupt:
         print(f"{name}: interrupted", file=sys.stderr)
         sys.exit(interrupted)

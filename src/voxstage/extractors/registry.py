@@ -15,8 +15,9 @@ from voxstage.extractors.hub import cache_folder, locate
 from voxstage.features.frontend import FrontEnd
 from voxstage.features.spectra import Mfcc
 from voxstage.kaldi.options import read_options
-from voxstage.keys import digest, shared_stamp
+from voxstage.keys import digest
 from voxstage.recipe_files import recipe_folder
+from voxstage.stamps import shared_stamp
 
 ModelName = Annotated[str, "a name from `voxstage models`, a hub id, a model folder or file, or mfcc-stats"]
 # In order of precedence, for a folder that several of them recognise.

@@ -17,7 +17,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from voxstage.keys import stamp_of
+from voxstage.stamps import stamp_of
 
 SYNC_SECONDS = 1.0  # the most work that a crash can cost a job, beyond the batch in hand
 SUFFIXES = (".index", ".ark", ".checked")

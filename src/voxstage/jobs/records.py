@@ -4,8 +4,7 @@ import dataclasses
 import enum
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -13,17 +12,18 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from voxstage.errors import VoxstageError
 from voxstage.files import read_json, write_json
 from voxstage.jobs.revisions import REVISIONS
-from voxstage.keys import digest, settled_stamp
+from voxstage.stamps import settled_stamp, still_hold
 
 if TYPE_CHECKING:  # it brings numpy, which reading a record does not need
     from voxstage.jobs.cached_map import Context
 
 RECORDS = ".steps"
+MAX_STAMPS = 5000  # for one watch
 
 
 class Reading(NamedTuple):
     value: str  # a key of the content
-    files: Sequence[Path | str] = ()  # all that the value comes from, if those are few: their stamps stand for it
+    files: Sequence[Path | str] = ()  # all that the value comes from, or none: their stamps stand for it
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ class Watch:
 
     @staticmethod
     def stamps_of(reading: Reading, since: float) -> dict[str, str | None]:
+        if len(reading.files) > MAX_STAMPS:
+            return {}
         return {os.path.abspath(path): settled_stamp(path, since) for path in reading.files}
 
 
@@ -66,10 +68,11 @@ class Record:
     settings: str  # a key of the arguments that decide the result
     started: float
     phase: str = Phase.RUNNING
-    revisions: str = field(default_factory=lambda: digest(REVISIONS))
+    revisions: dict[str, int] = field(default_factory=REVISIONS.copy)
     seconds: float = 0.0
     summary: str = ""  # or the error
     recheck: bool = False  # only running the step can show whether it is up to date
+    call: list[str] | None = None  # the folder and the words of a call that need not run again; see shortcut.py
     key: str = ""  # of the model that it made
     inputs: list[Watch] = field(default_factory=list)
     outputs: list[Watch] = field(default_factory=list)
@@ -90,28 +93,21 @@ class Record:
     def why_stale(self, path: Path, probes: Mapping[str, Probe], context: "Context", *, edits: bool) -> str | None:
         """What has changed since the step succeeded. `edits` says whether the user's edits of its outputs count.
 
-        `path` is the record's own. Stamps that have settled since are written back to it.
+        `path` is the record's own. Where the content is the same, the watches take the files' new stamps.
         """
         if os.path.realpath(self.directory) != os.path.realpath(path.parents[1]):
             return f"it was moved from {self.directory}, and a rerun mends its paths"
-        if self.revisions != digest(REVISIONS):
+        if self.revisions != REVISIONS:
             return "voxstage now computes something differently"
-        stamps = [dict(watch.stamps) for watch in self._watches()]
-        for watch in self._watches():
+        for watch in [*self.inputs, *self.outputs]:
             if (edits or not watch.editable) and (reason := self._change(watch, probes[watch.probe], context)):
                 return reason
-        if edits and stamps != [watch.stamps for watch in self._watches()]:
-            with suppress(OSError):  # they only save time
-                self.write(path)
         return None
 
-    def _watches(self) -> Iterable[Watch]:
-        return [*self.inputs, *self.outputs]
-
     def _change(self, watch: Watch, probe: Probe, context: "Context") -> str | None:
-        now = time.time()
-        if watch.stamps and all(stamp and stamp == settled_stamp(name, now) for name, stamp in watch.stamps.items()):
+        if still_hold(watch.stamps):
             return None
+        now = time.time()
         target = Path(self.directory, watch.path)
         try:
             reading = probe.read(target, watch.option, context)

@@ -15,7 +15,8 @@ from voxstage.corpus.pipes import pipe_inputs
 from voxstage.errors import BadAudio
 from voxstage.jobs.cached_map import Computation, Context, Failure, Result, Worker, cached_map
 from voxstage.jobs.revisions import REVISIONS
-from voxstage.keys import content_digest, digest, is_settled, shared_stamp, stamp_of
+from voxstage.keys import content_digest, digest
+from voxstage.stamps import is_settled, shared_stamp, stamp_of
 
 LIGHT_BYTES, LIGHT_FILES = 2**29, 20_000  # read in about the time that starting jobs takes
 OPENING_BYTES = 2**16  # opening a file costs about as much as reading these

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from voxstage.features.frontend import FrontEnd
 from voxstage.jobs.options import Jobs
-from voxstage.jobs.records import Reading
+from voxstage.jobs.records import MAX_STAMPS
 from voxstage.pipeline.features import FIT, FITS, Update, back_up_foreign_tables
 from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin
 from voxstage.pipeline.outcome import AudioOptions
@@ -24,8 +24,8 @@ def compute_tables(
     data = step.directory
     outcome, has_opaque_pipes = Update(data, front_end, tables, options).run(step.context(jobs, log.parent), log.name)
     step.recheck = has_opaque_pipes or bool(outcome.unreadable)
-    step.reads(data, probe=FIT, option=" ".join(tables), reading=Reading(FITS))
     step.wrote(*tables, editable=True)
+    step.ensured(data, FIT, " ".join(tables), FITS, is_small=len(outcome.done) <= MAX_STAMPS)
     if outcome.unreadable:
         return f"{outcome.computed} computed, {len(outcome.unreadable)} unreadable"
     return f"{outcome.computed} computed"

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from voxstage.backups import back_up
 from voxstage.console import say
-from voxstage.corpus.datadir import Corpus, read_data_dir, read_locations
+from voxstage.corpus.datadir import TABLE_NAMES, Corpus, read_data_dir, read_locations
 from voxstage.errors import BadAudio, require
 from voxstage.features.frontend import FrontEnd
 from voxstage.jobs.cached_map import Computation, Context, Failure, Result, Results, Worker, cached_map
 from voxstage.jobs.journal import is_cached
 from voxstage.jobs.records import Probe, Reading
 from voxstage.kaldi.archives import encode
-from voxstage.kaldi.tables import read_table, write_table
+from voxstage.kaldi.tables import write_table
 from voxstage.keys import key_of
-from voxstage.pipeline.origin import BAD_LIST, FEATS, VAD, Origin, recorded_front_end
+from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin, read_bad_list, recorded_front_end
 from voxstage.pipeline.outcome import AudioOptions, Outcome
 from voxstage.pipeline.provenance import by_archive, cached_keys
 from voxstage.pipeline.reader import FeatureReader
@@ -27,6 +27,7 @@ from voxstage.pipeline.sources import (
     column_sources,
     estimate_seconds,
     has_energy_column,
+    plain_files,
 )
 
 
@@ -155,8 +156,7 @@ def back_up_foreign_tables(data: Path, tables: Sequence[str]) -> None:
 
 
 def _earlier_failures(data: Path, corpus: Corpus) -> dict[str, str]:
-    bad = read_table(data / BAD_LIST) if (data / BAD_LIST).exists() else {}
-    return {utt: reason for utt, reason in bad.items() if utt not in corpus.feats}
+    return {utt: reason for utt, reason in read_bad_list(data).items() if utt not in corpus.feats}
 
 
 def with_archives(sources: Sources, context: Context) -> list[Source]:
@@ -189,8 +189,9 @@ def given_front_end(data: Path, fallback: FrontEnd) -> FrontEnd:
 
 
 def _read_given(data: Path, use_feats: str, context: Context) -> Reading:
-    given = uses_own_features(data, bool(use_feats))
-    return Reading(key_of(given_front_end(data, FrontEnd(None))) if given else "audio")
+    if not uses_own_features(data, bool(use_feats)):
+        return Reading("audio", [data / "wav.scp"])
+    return Reading(key_of(given_front_end(data, FrontEnd(None))))
 
 
 def _read_fit(data: Path, names: str, context: Context) -> Reading:
@@ -200,7 +201,7 @@ def _read_fit(data: Path, names: str, context: Context) -> Reading:
         return Reading(FITS if origin else "unknown")
     corpus = read_data_dir(data)
     tables = names.split()
-    bad = read_table(data / BAD_LIST) if (data / BAD_LIST).exists() else {}
+    bad = read_bad_list(data)
     sources = wanted_sources(data, corpus, origin, tables, context).items
     for table in tables:
         locations = corpus.feats if table == FEATS else corpus.vad
@@ -210,7 +211,11 @@ def _read_fit(data: Path, names: str, context: Context) -> Reading:
             fits = keys.get(source.utt, wanted) == wanted if source.utt in locations else source.utt in bad
             if not fits:
                 return Reading(source.utt)
-    return Reading(FITS)
+    files = plain_files(sources)
+    if files is None:
+        return Reading(FITS)
+    own = (data / name for name in (*TABLE_NAMES, FEATS, VAD, ORIGIN, BAD_LIST))
+    return Reading(FITS, [*files, *own, *by_archive(corpus.feats), *by_archive(corpus.vad)])
 
 
 FITS = "every utterance fits"

@@ -28,11 +28,10 @@ from voxstage.jobs.job import Job
 from voxstage.jobs.options import Jobs
 from voxstage.jobs.shards import Progress, run_shards
 from voxstage.kaldi.options import read_options
-from voxstage.kaldi.tables import read_table
 from voxstage.keys import digest, digest_all
 from voxstage.pipeline.examples import Classes, Sounds, make_examples
 from voxstage.pipeline.features import with_archives
-from voxstage.pipeline.origin import BAD_LIST, check_feature_options, recorded_front_end
+from voxstage.pipeline.origin import BAD_LIST, check_feature_options, read_bad_list, recorded_front_end
 from voxstage.pipeline.outcome import Channel
 from voxstage.pipeline.probes import GPUS, SETTINGS, SOUNDS
 from voxstage.pipeline.recording import Step
@@ -189,7 +188,7 @@ def _read_speech(step: Step, data: Path, corpus: Corpus, initial: Extractor | No
     step.reads(data, probe=AUDIO, option=options.channel, reading=audio.reading)
     step.recheck = audio.has_opaque_pipes
     step.reads(data / BAD_LIST)
-    unreadable = read_table(data / BAD_LIST) if (data / BAD_LIST).exists() else {}
+    unreadable = read_bad_list(data)
     if unreadable:
         say(f"  the {len(unreadable)} utterances in {data / BAD_LIST} are left out")
     sources = [source for source in audio.items if source.utt not in unreadable]

@@ -8,6 +8,7 @@ from voxstage.errors import VoxstageError, flag, some
 from voxstage.features.frontend import FrontEnd, find_conf, record_conf
 from voxstage.features.spectra import Fbank
 from voxstage.files import read_json, write_json
+from voxstage.kaldi.tables import read_table
 
 ORIGIN = "conf/features.json"
 FEATS, VAD = "feats.scp", "vad.scp"
@@ -34,6 +35,11 @@ class Origin:
     def write(self, data: Path) -> None:
         record_conf(data, self.front_end)
         write_json(data / ORIGIN, vars(self) | {"front_end": self.front_end.to_json()})
+
+
+def read_bad_list(data: Path) -> dict[str, str]:
+    """The utterances that a step could not read, with the causes."""
+    return read_table(data / BAD_LIST) if (data / BAD_LIST).is_file() else {}
 
 
 def computed_tables(data: Path) -> tuple[str, ...]:

@@ -1,16 +1,19 @@
 """The kinds of thing that steps read and write, each with the way to take its key."""
 
+import os
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from voxstage.corpus.datadir import Corpus
+from voxstage.corpus.datadir import TABLE_NAMES, Corpus, is_data_dir
 from voxstage.corpus.folder import audio_files
 from voxstage.corpus.sources import read_corpus
 from voxstage.jobs.cached_map import Context
-from voxstage.jobs.records import Probe, Reading
+from voxstage.jobs.records import MAX_STAMPS, Probe, Reading
 from voxstage.keys import MISSING, content_digest, digest, digest_all
 from voxstage.pipeline.digests import file_contents
 from voxstage.pipeline.features import FIT, GIVEN
+from voxstage.pipeline.origin import FEATS, VAD
 from voxstage.pipeline.provenance import VECTORS
 from voxstage.pipeline.sources import AUDIO, STORED
 from voxstage.runtime.devices import local_gpus
@@ -24,15 +27,33 @@ def _read_file(path: Path, option: str, context: Context) -> Reading:
 
 def _read_settings(folder: Path, option: str, context: Context) -> Reading:
     files = sorted(chain.from_iterable(map(folder.glob, SETTINGS_FILES)))
-    return Reading(digest([(path.name, content_digest(path)) for path in files if path.is_file()]))
+    return Reading(
+        digest([(path.name, content_digest(path)) for path in files if path.is_file()]),
+        [folder, folder / "conf", *files],
+    )
 
 
-def corpus_reading(corpus: Corpus) -> Reading:
-    return Reading(digest_all(chain.from_iterable(table.items() for table in vars(corpus).values())))
+def corpus_reading(path: Path, corpus: Corpus) -> Reading:
+    value = digest_all(chain.from_iterable(table.items() for table in vars(corpus).values()))
+    if is_data_dir(path):
+        return Reading(value, [path / name for name in (*TABLE_NAMES, FEATS, VAD)])
+    # A folder's stamp changes with the list of what is in it.
+    return Reading(value, list(_folders_in(path)) if path.is_dir() and len(corpus.wav) <= MAX_STAMPS else [])
+
+
+def _folders_in(root: Path) -> Iterator[str]:
+    """With the links in them, which may come to lead to folders."""
+    seen = set()
+    for folder, below, files in os.walk(root, followlinks=True):
+        yield folder
+        yield from filter(os.path.islink, (os.path.join(folder, name) for name in files))
+        if os.path.realpath(folder) in seen:
+            below.clear()
+        seen.add(os.path.realpath(folder))
 
 
 def _read_corpus(path: Path, languages: str, context: Context) -> Reading:
-    return corpus_reading(read_corpus(path, languages=bool(languages)))
+    return corpus_reading(path, read_corpus(path, languages=bool(languages)))
 
 
 def _read_sounds(folder: Path, option: str, context: Context) -> Reading:

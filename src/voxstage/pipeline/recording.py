@@ -22,11 +22,13 @@ from voxstage.jobs.lock import locked
 from voxstage.jobs.options import Cmd, Jobs
 from voxstage.jobs.records import Phase, Probe, Reading, Record, Watch, record_path
 from voxstage.jobs.shards import run_once
+from voxstage.jobs.shortcut import this_call
 from voxstage.kaldi.options import read_options
 from voxstage.keys import digest
 from voxstage.pipeline.probes import CORPUS, FILE, PROBES, SETTINGS, corpus_reading
 from voxstage.pipeline.stages import current_stage
 from voxstage.recipe_files import conf_file
+from voxstage.stamps import FINE_TICK_SECONDS
 
 T = TypeVar("T")
 Force = Annotated[bool, "redo even what is up to date"]
@@ -76,13 +78,21 @@ class Step:
             for name in TABLE_NAMES:
                 self.reads(data / name)
         else:
-            self.reads(data, probe=CORPUS, option="languages" if languages else "", reading=corpus_reading(corpus))
+            self.reads(
+                data, probe=CORPUS, option="languages" if languages else "", reading=corpus_reading(data, corpus)
+            )
 
     def wrote(self, *names: str, probe: Probe = FILE, editable: bool = False) -> None:
         """Files in the step's folder. One that it sees to the absence of counts too."""
+        time.sleep(1.1 * FINE_TICK_SECONDS)  # so that their stamps have settled
         for name in names:
             watch = self._watch(self.directory / name, probe, "", None)
             self.outputs.append(dataclasses.replace(watch, editable=editable))
+
+    def ensured(self, path: Path, probe: Probe, option: str, value: str, *, is_small: bool) -> None:
+        """The step has seen to it that the probe reads this value. What is small is probed now, for its stamps."""
+        watch = self._watch(path, probe, option, None if is_small else Reading(value))
+        self.inputs.append(watch if watch.value == value else dataclasses.replace(watch, value=value, stamps={}))
 
     def last_outputs(self) -> list[Watch]:
         """Those of the step's last success."""
@@ -93,9 +103,10 @@ class Step:
 
     def _watch(self, path: Path, probe: Probe, option: str, reading: Reading | None) -> Watch:
         path = Path(os.path.abspath(path))
+        since = self.started if reading else time.time()
         reading = reading or probe.read(path, option, self.context())
         name = path.relative_to(self.directory) if path.is_relative_to(self.directory) else path
-        return Watch(probe.name, str(name), option, reading.value, Watch.stamps_of(reading, self.started))
+        return Watch(probe.name, str(name), option, reading.value, Watch.stamps_of(reading, since))
 
 
 def recorded(
@@ -182,6 +193,8 @@ def _bring_up_to_date(step: Step, settings: str, run: Callable[[], tuple[str, St
         stage.add(path)
     with step.cache.in_use(), locked(step.directory):
         if step.previous and _is_up_to_date(step, settings, path):
+            with suppress(OSError):  # new stamps only save time
+                dataclasses.replace(step.previous, call=this_call()).write(path)
             if not stage:
                 say(f"  {step.name}: {step.directory} is up to date")
             return step.previous.summary
@@ -201,6 +214,8 @@ def _bring_up_to_date(step: Step, settings: str, run: Callable[[], tuple[str, St
                 dataclasses.replace(record, phase=Phase.FAILED, summary=str(error)).write(path)
             raise
         noted = {name: getattr(done, name) for name in ("recheck", "key", "inputs", "outputs")}
+        if not (step.force or done.recheck):
+            record.call = this_call()
         seconds = time.time() - step.started
         dataclasses.replace(record, phase=Phase.DONE, seconds=seconds, summary=summary, **noted).write(path)
         return summary

@@ -14,13 +14,12 @@ from voxstage.errors import VoxstageError, require, some
 from voxstage.features.frontend import FrontEnd
 from voxstage.features.vad import EnergyVad
 from voxstage.jobs.cached_map import Context
-from voxstage.jobs.records import Probe, Reading
+from voxstage.jobs.records import MAX_STAMPS, Probe, Reading
 from voxstage.jobs.revisions import REVISIONS
-from voxstage.kaldi.archives import Loader
-from voxstage.kaldi.tables import read_table
+from voxstage.kaldi.archives import Loader, split_location
 from voxstage.keys import digest, digest_all, key_of
 from voxstage.pipeline.digests import AudioContents, file_contents
-from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin
+from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin, read_bad_list
 from voxstage.pipeline.provenance import provenance
 
 
@@ -83,6 +82,13 @@ def _audio_reading(corpus: Corpus, channel: str, contents: AudioContents) -> Rea
     return Reading(digest_all((utt, contents.of(audio).key) for utt, audio in corpus.audio(channel)))
 
 
+def plain_files(sources: Sequence[Source]) -> list[str] | None:
+    """The files whose stamps stand for these sources; None if they are many, or a pipe's words may change meaning."""
+    if len(sources) > MAX_STAMPS or any(source.audio and source.audio.piped for source in sources):
+        return None
+    return sorted({source.audio.source if source.audio else split_location(source.feats)[0] for source in sources})
+
+
 def _archive_keys(scp: Path, table: Mapping[str, str], context: Context) -> tuple[dict[str, str], list[str]]:
     def digests(archives: Collection[str]) -> dict[str, str]:
         return {path: content.key for path, content in file_contents(archives, context).items()}
@@ -100,7 +106,7 @@ def column_sources(data: Path, corpus: Corpus, vad: EnergyVad, context: Context)
 
 def stored_sources(data: Path, corpus: Corpus, context: Context) -> Sources:
     """What the feature steps left in a data directory. Features that are not stored come from the audio."""
-    bad = read_table(data / BAD_LIST) if (data / BAD_LIST).exists() else {}
+    bad = read_bad_list(data)
     origin = Origin.read(data)
     if origin and not origin.stored and VAD in origin.computed and not corpus.feats:
         audio = audio_sources(corpus, origin.front_end, origin.channel, context)

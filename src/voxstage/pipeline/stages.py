@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from voxstage.jobs.records import Record
+from voxstage.jobs.shortcut import STEPS, add_to_stage, listed_records
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,11 @@ class Stage:
         return (self.folder / "ended").exists()
 
     def add(self, record: Path) -> None:
-        with (self.folder / "steps").open("ab") as stream:
-            stream.write(os.fsencode(os.path.relpath(record, self.folder)) + b"\n")
+        add_to_stage(str(self.folder), str(record))
 
     def records(self) -> dict[Path, Record | None]:
         """By their paths, in the order of the calls."""
-        listing = self.folder / "steps"
-        names = listing.read_bytes().splitlines() if listing.exists() else []
-        paths = [Path(os.path.abspath(self.folder / os.fsdecode(name))) for name in names]
+        paths = map(Path, listed_records(str(self.folder), str(self.folder / STEPS)))
         return {path: Record.read(path) for path in paths}
 
 

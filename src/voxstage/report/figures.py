@@ -4,15 +4,16 @@ import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
+from statistics import NormalDist
 from typing import Any, Concatenate, ParamSpec
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.special import ndtri
 
 from voxstage.arrays import Array
+from voxstage.report.tsne import tsne
 from voxstage.scoring.means import unit_length
 from voxstage.scoring.plots import DetCurve, Histograms
 
@@ -29,6 +30,7 @@ STYLE: Any = {
 }
 BLUE, ORANGE = "#1f6fb2", "#d9692a"
 MAP_LABELS, MAP_POINTS = 40, 25
+probit = np.vectorize(NormalDist().inv_cdf, otypes=[float])
 
 
 def picture(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
@@ -53,11 +55,11 @@ def det(axes: Axes, curves: Mapping[str, DetCurve]) -> None:
     """The first curve is the default back end's. Score normalisation is dashed."""
     kinds = list(dict.fromkeys(name.partition(" + ")[0] for name in curves))
     for order, (name, curve) in enumerate(curves.items()):
-        x, y = (ndtri(np.clip(rates, 1e-6, 1 - 1e-6)) for rates in (curve.false_alarms, curve.misses))
+        x, y = (probit(np.clip(rates, 1e-6, 1 - 1e-6)) for rates in (curve.false_alarms, curve.misses))
         style = {"color": colour(kinds.index(name.partition(" + ")[0])), "linestyle": "--" if " + " in name else "-"}
         axes.plot(x, y, label=name, linewidth=0.9 if order else 2.4, zorder=2 if order else 3, **style)
     ticks = np.array([0.01, 0.1, 0.5, 2, 5, 10, 20, 40, 60])
-    places, limits = ndtri(ticks / 100), (ndtri(1e-4), ndtri(0.7))
+    places, limits = probit(ticks / 100), (probit(1e-4), probit(0.7))
     axes.plot(limits, limits, color="0.8", linewidth=0.6, zorder=1)
     axes.set_xticks(places, [f"{tick:g}" for tick in ticks])
     axes.set_yticks(places, [f"{tick:g}" for tick in ticks])
@@ -86,18 +88,12 @@ def distributions(axes: Axes, histograms: Histograms, threshold: float | None) -
 
 @picture
 def embedding_map(axes: Axes, vectors: Array, labels: Array) -> None:
-    from sklearn.manifold import TSNE
-
-    names = np.random.default_rng(0).permutation(np.unique(labels))[:MAP_LABELS]
-    members = [np.flatnonzero(labels == name)[:MAP_POINTS] for name in sorted(names)]
+    names = sorted(np.random.default_rng(0).permutation(np.unique(labels))[:MAP_LABELS])
+    members = [np.flatnonzero(labels == name)[:MAP_POINTS] for name in names]
     unit = unit_length(vectors[np.concatenate(members)])
-    start = np.random.default_rng(0).normal(0, 1e-4, (len(unit), 2))
-    points = TSNE(perplexity=min(20, (len(unit) - 1) / 3), max_iter=500, init=start, random_state=0).fit_transform(
-        unit_length(unit - unit.mean(0))
-    )
-    for index, (name, group) in enumerate(
-        zip(sorted(names), np.split(points, np.cumsum(list(map(len, members)))), strict=False)
-    ):
+    points = tsne(unit_length(unit - unit.mean(0)), perplexity=min(20, (len(unit) - 1) / 3))
+    groups = np.split(points, np.cumsum(list(map(len, members))))
+    for index, (name, group) in enumerate(zip(names, groups, strict=False)):
         axes.scatter(
             group[:, 0], group[:, 1], s=12, color=colour(index), marker="os"[index // 20], linewidths=0, alpha=0.85
         )

@@ -29,7 +29,7 @@ def prepare_data(
 ) -> str:
     """Check a corpus and write its tables. Your edits stand until the corpus changes, and are then backed up."""
     corpus = read_corpus(source, languages=languages)
-    step.reads(source, probe=CORPUS, option="languages" if languages else "", reading=corpus_reading(corpus))
+    step.reads(source, probe=CORPUS, option="languages" if languages else "", reading=corpus_reading(source, corpus))
     require(use_feats != "true" or bool(corpus.feats), f"--use-feats true, but {source} has no feats.scp")
     if use_feats == "false" and corpus.wav and corpus.feats:
         model = find_model(extractor, options) if extractor else None
