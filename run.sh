@@ -65,7 +65,7 @@ if [ -z "$data" ]; then
 fi
 begin_run # sets $dir (exp/<tag>), $prepared (data/<tag>.prepared), $sets and what else follows from the options
 every=(--force "$force")
-jobs=(--nj "$nj" --cmd "$cmd" "${every[@]}")
+job=(--cmd "$cmd" "${every[@]}") jobs=(--nj "$nj" --cmd "$cmd" "${every[@]}")
 audio=(--channel "$channel" --skip-bad "$skip_bad")
 running=(--device "$device" --precision "$precision" --trust "$trust")
 model=(--vad "$vad" --cmvn "$cmvn" --front-end "$front_end" --layer "$layer" --overrides "$overrides" "${running[@]}")
@@ -126,22 +126,24 @@ fi
 
 if [ "$stage" -le 4 ] && [ "$stop_stage" -ge 4 ]; then
   begin_stage 4 means # Normalise, average for each speaker, normalise again: spk_embedding.scp and num_utts.ark.
-  for set in $sets; do "$recipe"/steps/average_embeddings.sh --group-by "$group_by" "${every[@]}" "${vectors[$set]}"; done
+  for set in $sets; do
+    "$recipe"/steps/average_embeddings.sh --group-by "$group_by" "${job[@]}" "${vectors[$set]}"
+  done
   end_stage
 fi
 
 if [ "$stage" -le 5 ] && [ "$stop_stage" -ge 5 ]; then
   begin_stage 5 "back end" # All go to $dir/backends, and the chosen one to $dir/backend.
   "$recipe"/steps/choose_backend.sh --task "$task" --train "${train:+$dir/train}" --backend "$backend" \
-    --score-norm "$score_norm" --adapt "$adapt" --cmd "$cmd" "${every[@]}" "$dir" "$dir"
+    --score-norm "$score_norm" --adapt "$adapt" "${job[@]}" "$dir" "$dir"
   end_stage
 fi
 
 if [ "$stage" -le 6 ] && [ "$stop_stage" -ge 6 ]; then
   begin_stage 6 scores
   "$recipe"/steps/score.sh --task "$task" --trials "$trials" --enroll "${enroll:+$dir/enroll}" --compare "$dir/backends" \
-    --trained-on "$trained_on" --labelled-only true --cmd "$cmd" "${every[@]}" "$dir/backend" "$dir" "$dir"
-  "$recipe"/steps/make_report.sh --extractor "$dir/extractor" --cmd "$cmd" "${every[@]}" "$dir" "$dir"
+    --trained-on "$trained_on" --labelled-only true "${job[@]}" "$dir/backend" "$dir" "$dir"
+  "$recipe"/steps/make_report.sh --extractor "$dir/extractor" "${job[@]}" "$dir" "$dir"
   end_stage
 fi
 

@@ -12,7 +12,7 @@ from benchmarks.measure import campplus, compare, measure, run_parts
 from tests.peers import kaldi
 from tests.peers.places import ROOT, SHARED
 from voxstage.enrolment.impostors import fit_tails
-from voxstage.enrolment.store import Clip, VectorStore
+from voxstage.enrolment.store import Clip, StoredModel, VectorStore
 from voxstage.kaldi.archives import encode, write_vectors
 from voxstage.scoring.vectors import Vectors
 
@@ -57,9 +57,7 @@ def trials(work):
 def search(work):
     (work / "large.db").unlink(missing_ok=True)
     store, rng = VectorStore(work / "large.db"), np.random.default_rng(0)
-    store.add(
-        {"fingerprint": "f", "extractor": "x"}, (Clip(f"p{n}", "a", 3, rng.normal(size=192)) for n in range(100_000))
-    )
+    store.add(StoredModel("f", "x"), (Clip(f"p{n}", "a", 3, rng.normal(size=192)) for n in range(100_000)))
     started = time.perf_counter()
     store.search("f", rng.normal(size=(1, 192)))
     print(f"one search among 100,000 people, with opening the store: {time.perf_counter() - started:.2f} s")
@@ -93,7 +91,7 @@ def accuracy(work):
 def identification(work):
     """On the vectors that `accuracy` left. Each half of the eval speakers is enrolled in turn, beside the other."""
     train, test = (Vectors.read(work / "exp/campplus" / name) for name in ("train", "."))
-    people, model, named, wrong = np.unique(test.speakers), {"fingerprint": "f", "extractor": "CAM++"}, [], []
+    people, model, named, wrong = np.unique(test.speakers), StoredModel("f", "CAM++"), [], []
     for half in (people[::2], people[1::2]):
         (work / "voices.db").unlink(missing_ok=True)
         store, rows = VectorStore(work / "voices.db"), [np.flatnonzero(test.speakers == name) for name in half]
@@ -106,7 +104,7 @@ def identification(work):
         wrong += [matches[row].accepted for row in np.flatnonzero(~np.isin(test.speakers, half))]
     print(
         f"CAM++: {100 * np.mean(named):.1f} % of {len(named)} clips named rightly, "
-        f"{100 * np.mean(wrong):.1f} % of {len(wrong)} strangers' named"
+        f"{100 * np.mean(wrong):.1f} % of {len(wrong)} impostors' named"
     )
 
 

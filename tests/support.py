@@ -29,8 +29,27 @@ def recipe(work, data, *words, extractor="mfcc-stats", **options):
 
 
 def computed(result, step):
-    """How many utterances a step computed, by its own account."""
-    return sum(map(int, re.findall(rf"{step}\w*: (\d+) computed", result.text)))
+    """How many utterances a step computed, by its own account. It fails if the step says nothing of its work."""
+    counts = re.findall(rf"{step}\w*: (\d+) computed", result.text)
+    if not counts:
+        script, stage = {"features": ("make_features", "1 features"), "extract": ("extract_", "3 embeddings")}[step]
+        was_skipped = f"  {stage} " in result.stdout and f": {script}" not in result.stderr
+        assert was_skipped or re.search(rf"{script}\w*: .* is up to date", result.stderr), result.text
+    return sum(map(int, counts))
+
+
+def experiment(result):
+    """The folder that run.sh names in its last line."""
+    return Path(re.search(r"^Results are in (.*?)(: [\w., ]+)?$", result.stdout, re.MULTILINE)[1])
+
+
+def states(exp):
+    """Each stage's state, as `voxstage status` gives it."""
+    return [line[25:] for line in run("voxstage", "status", exp).stdout.splitlines()]
+
+
+def contents(folder, pattern="**/*"):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.glob(pattern)) if path.is_file()}
 
 
 def vectors(scp):

@@ -6,15 +6,20 @@ import subprocess
 import sys
 import sysconfig
 
+import pytest
+
 from tests.peers.places import ROOT
 from tests.support import synthetic_folder
 
 # A part may import only from those in later rows. Modules at the top of the package come last of all.
 LAYERS = [
     {"cli"},
-    {"steps"},
-    {"training", "diarization", "report"},
+    {"api", "steps"},
+    {"tasks"},
+    {"pipeline"},
+    {"training", "diarization", "enrolment", "report"},
     {"extractors", "scoring", "jobs"},
+    {"runtime"},
     {"features"},
     {"corpus"},
     {"kaldi"},
@@ -41,12 +46,28 @@ def test_imports_point_one_way():
     assert not {(a, b) for a, b in edges if a != b and rank(a) >= rank(b) and rank(b) < len(LAYERS)}
 
 
+def test_steps_holds_entry_points_only_and_each_has_its_script():
+    modules = {path.stem for path in ROOT.glob("src/voxstage/steps/*.py")} - {"__init__"}
+    scripts = [*ROOT.glob("steps/*.sh"), *ROOT.glob("local/*.sh"), *ROOT.glob("utils/*data*.sh")]
+    assert modules == {script.stem for script in scripts}
+    for script in scripts:
+        assert f"voxstage.cli.step {script.stem} " in script.read_text()
+    for path in ROOT.glob("src/voxstage/**/*.py"):
+        assert "from voxstage.steps" not in path.read_text(), path
+
+
+def test_run_sh_fits_three_screens():
+    assert len((ROOT / "run.sh").read_text().splitlines()) <= 150
+
+
+@pytest.mark.slow
 def test_every_script_has_help():
     for script in [ROOT / "run.sh", *ROOT.glob("steps/*.sh"), *ROOT.glob("local/*.sh"), *ROOT.glob("utils/*data*.sh")]:
         result = subprocess.run([script, "--help"], capture_output=True, text=True, check=True)
         assert "--config" in result.stdout + result.stderr, script
 
 
+@pytest.mark.slow
 def test_an_installed_wheel_runs_the_recipe(tmp_path):
     env = {name: value for name, value in os.environ.items() if not name.startswith("VOXSTAGE")}
 

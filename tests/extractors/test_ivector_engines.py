@@ -72,7 +72,7 @@ def test_top_k_with_ties(columns):
 
 def test_sizes_grow_from_minutes_to_kaldis():
     sizes = [
-        choose_size(int(hours * 250_000), int(hours * 800) + 4, 0, 0, languages=False) for hours in (0.02, 1, 30, 3000)
+        choose_size(int(hours * 250_000), int(hours * 800) + 4, 0, languages=False) for hours in (0.02, 1, 30, 3000)
     ]
     assert [size.gaussians for size in sizes] == [4, 64, 512, 2048]
     assert (sizes[-1].dim, sizes[-1].posterior_scale) == (400, 1)

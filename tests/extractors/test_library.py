@@ -3,7 +3,6 @@
 import os
 import shutil
 from contextlib import suppress
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +17,6 @@ from voxstage.corpus.synthetic import utterance
 from voxstage.extractors import hub
 from voxstage.extractors.checkpoints import read_weights
 from voxstage.extractors.speechbrain.hparams import Hyperparameters
-from voxstage.steps import extras
 
 SHORT, LONG = utterance(1, 0)[:16000], np.tile(utterance(2, 0), 10)[:320000]
 
@@ -86,7 +84,10 @@ def test_one_file_for_each_utterance(model, small_ecapa, tmp_path):
         "a.wav"
         in run("voxstage", "embed", tmp_path / "wav.scp", tmp_path / "out", "--extractor", small_ecapa, status=1).text
     )
+    assert len(list((tmp_path / "out").glob("*.npy"))) == 2  # a run that fails takes nothing away
+    run("voxstage", "embed", tmp_path / "wav.scp", tmp_path / "out", "--extractor", small_ecapa, "--skip-bad", "true")
     assert [path.name for path in (tmp_path / "out").glob("*.npy")] == ["..%2Fup.npy"]
+    assert (tmp_path / "out/.voxstage/superseded/a.npy").exists()
 
 
 def test_a_changed_model_is_noticed_and_overrides_travel_with_it(small_ecapa, tmp_path):
@@ -230,20 +231,9 @@ def test_the_default_model_is_fetched_once_and_then_works_offline(small_ecapa, t
 def test_jobs_take_the_gpus_in_turn(monkeypatch):
     from voxstage.runtime.devices import resolve_device
 
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)  # so that it is put back
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     assert [resolve_device("cuda", job) for job in (1, 2, 3)] == ["cuda:0", "cuda:1", "cuda:0"]
     with pytest.raises(voxstage.VoxstageError, match="sees 2"):
         resolve_device("cuda:2")
-
-
-def test_the_recipe_installs_an_extra_only_when_it_is_absent(monkeypatch):
-    calls, needy = [], SimpleNamespace(extra="transformers")
-    monkeypatch.setattr(
-        extras.subprocess, "run", lambda command, **_: calls.append(command) or SimpleNamespace(returncode=0)
-    )
-    extras.install_extra(needy)
-    assert not calls
-    monkeypatch.setattr(extras.importlib.util, "find_spec", lambda name: None)
-    extras.install_extra(needy)
-    assert calls[0][1:] == ["-m", "pip", "install", "--quiet", "transformers<6,>=5"]

@@ -147,13 +147,13 @@ def test_few_speakers_and_low_rank_give_a_sound_model(kind, speakers, each, dim,
 
 
 def test_cosine_gives_way_only_to_a_clear_and_steady_gain():
-    plain = Candidate(Backend(), 0.02, (0.02, 0.02), 45)
+    plain = Candidate(Backend(held_out_eer=0.02), (0.02, 0.02), 45)
     unsteady, slight, clear = (
-        Candidate(Backend(kind="plda"), sum(folds) / 2, folds, 45)
+        Candidate(Backend(kind="plda", held_out_eer=sum(folds) / 2), folds, 45)
         for folds in ((0.0, 0.021), (0.018, 0.018), (0.015, 0.012))
     )
-    assert choose([plain, unsteady, slight]) is plain
-    assert choose([plain, unsteady, slight, clear]) is clear
+    assert choose([plain, unsteady, slight]).backend is plain.backend
+    assert choose([plain, unsteady, slight, clear]).backend is clear.backend
 
 
 def test_singletons_are_refused():
@@ -176,7 +176,7 @@ def test_metrics_equal_scikit_learns(seed, digits):
     truth = np.arange(400) % 4 == 0
     llrs = np.round(rng.normal(np.where(truth, 4, -2), 3), digits)
     alarms, hits, _ = roc_curve(truth, llrs)
-    found = measure(llrs, truth, np.zeros((400, 2), int), llrs)
+    found = vars(measure(detection_curve(llrs, truth), llrs, truth, np.zeros((400, 2), int), llrs))
     assert found["eer"] == pytest.approx(np.interp(0, alarms + hits - 1, alarms))
     assert found["min_dcf"] == pytest.approx((1 - hits + 99 * alarms).min())
     assert found["act_dcf"] == pytest.approx(
@@ -218,9 +218,9 @@ def test_default_pairs_are_distinct_and_keep_targets(labels, limit):
 def test_cavg_by_hand():
     scores = np.array([[5.0, 0, 0], [0, 5, 0], [0, 5, 0], [0, 0, 5]])
     found = measure_languages(scores, ["a", "b", "c"], np.array(["a", "a", "b", "c"]), np.arange(4))
-    assert found["accuracy"] == 0.75
-    assert found["cavg"] == pytest.approx((0.5 * 0.5 + 0.25 * 0.5) / 3)
-    assert found["confusion"]["counts"] == [[1, 1, 0], [0, 1, 0], [0, 0, 1]]
+    assert found.accuracy == 0.75
+    assert found.cavg == pytest.approx((0.5 * 0.5 + 0.25 * 0.5) / 3)
+    assert found.confusion.counts == [[1, 1, 0], [0, 1, 0], [0, 0, 1]]
 
 
 def test_languages_with_whisper(shared, tmp_path):

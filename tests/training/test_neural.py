@@ -15,6 +15,7 @@ import voxstage
 from tests.peers.places import ROOT
 from tests.peers.schedulers import wait_for
 from tests.support import cosine, recipe, run, synthetic_folder, vectors, write_audio
+from voxstage.corpus.sources import read_corpus
 from voxstage.corpus.synthetic import utterance
 from voxstage.pipeline.examples import Sounds
 from voxstage.training.neural import augment
@@ -74,9 +75,9 @@ def test_the_layouts_of_musan_and_rirs(tmp_path):
         "rirs/real/x_noise_6",
     ]
     paths = [str(write_audio(tmp_path / f"{name}.wav", np.ones(9))) for name in names]
-    assert Sounds.find(tmp_path / "musan", tmp_path / "rirs") == Sounds(
-        {"music": paths[:1], "speech": paths[1:2], "noise": paths[2:3]}, paths[3:4]
-    )
+    sounds = Sounds.find(tmp_path / "musan", tmp_path / "rirs")
+    assert sounds.noises == {"music": paths[:1], "speech": paths[1:2], "noise": paths[2:3]}
+    assert sounds.responses == paths[3:4]
 
 
 @pytest.mark.parametrize(("kind", "processes"), [("ecapa", 2), ("xvector", 1)])
@@ -141,3 +142,29 @@ def test_fine_tuning_starts_from_the_model_and_keeps_its_front_end(audio, small_
         "plain xvector"
         in run("steps/train_xvector.sh", "--init", small_ecapa, audio, tmp_path / "other", status=1).text
     )
+
+
+def test_for_languages_speakers_are_held_out_and_every_language_is_trained_on(shared, tmp_path):
+    words = "--task", "lid", "--train-config", conf(tmp_path, "--max-steps=2 --speeds=1,1.1"), "--stop-stage", 2
+    recipe(tmp_path, shared / "languages", *words, extractor="train-ecapa")
+    corpus = read_corpus(shared / "languages", languages=True)
+    held_out = json.loads((tmp_path / "exp/t/extractor/model.json").read_text())["held_out"]
+    assert len(held_out) == 7
+    assert set(held_out) < set(corpus.utt2spk.values())
+    assert len({corpus.utt2lang[utt] for utt, speaker in corpus.utt2spk.items() if speaker not in held_out}) == 7
+
+
+def test_a_gpu_that_is_added_brings_the_full_size_which_then_stays(audio, tmp_path):
+    (tmp_path / "conf").mkdir()
+    for name, dim in (("train_xvector_small", 8), ("train_xvector", 16)):
+        conf(tmp_path, f"--max-steps=1 --speeds=1 --embedding-dim={dim}").rename(tmp_path / f"conf/{name}.conf")
+    # The steps are told of a GPU. Their jobs find none, and train on the CPU.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\nif 'voxstage.cli.step' in sys.orig_argv:\n"
+        " import voxstage.runtime.devices as d; d._visible_gpus = lambda: 1\n"
+    )
+    dims = []
+    for env in (None, os.environ | {"PYTHONPATH": str(tmp_path)}, None):
+        recipe(tmp_path, audio, "--stop-stage", 2, extractor="train-xvector", cwd=tmp_path, env=env)
+        dims.append(voxstage.load(tmp_path / "exp/t/extractor").dim)
+    assert dims == [8, 16, 16]

@@ -16,7 +16,7 @@ from voxstage.jobs.cached_map import Context
 from voxstage.jobs.journal import ARCHIVE_NAME, SUFFIXES, Journal, entries_at, payloads, read_entries
 from voxstage.jobs.records import RECORDS, Phase, Record
 from voxstage.pipeline.features import FIT, FITS
-from voxstage.pipeline.origin import FEATS, VAD, Origin
+from voxstage.pipeline.origin import FEATS, VAD, Origin, computed_tables
 from voxstage.pipeline.probes import FILE
 
 MAX_WASTE = 0.1  # the share of unused bytes above which an archive is rewritten
@@ -51,7 +51,7 @@ class Cleaning:
         records: list[Record] = []
         for folder in _folders(cache):
             records += filter(None, map(Record.read, folder.glob(f"{RECORDS}/*.json")))
-            cleaning._note_tables(folder, archives, features or _is_orphan(folder))
+            cleaning._note_tables(folder, archives, features)
         # What an unfinished step has computed is for its rerun. Turns are small, and no scp file points to them.
         owners = {owner_of(Path(record.directory), record.step): record.phase for record in records}
         for name, path in archives.items():
@@ -67,10 +67,13 @@ class Cleaning:
                 cleaning.sizes["copies of models"] += path.stat().st_size
         return cleaning
 
-    def _note_tables(self, folder: Path, archives: dict[str, Path], may_free: bool) -> None:
+    def _note_tables(self, folder: Path, archives: dict[str, Path], features: bool) -> None:
         tables = {scp: list(_locations(scp)) for scp in folder.glob("*.scp") if scp.name != "wav.scp" and scp.is_file()}
         own = [tables.get(folder / name, [("", 0)]) for name in (FEATS, VAD)]
-        if may_free and all(name in archives for table in own for name, _ in table) and self._can_recompute(folder):
+        are_ours = set(computed_tables(folder)) == {FEATS, VAD} and all(
+            name in archives for table in own for name, _ in table
+        )
+        if are_ours and (_is_orphan(folder) or (features and self._can_recompute(folder))):
             self.freed_data.append(folder)
             del tables[folder / FEATS], tables[folder / VAD]
         for scp, locations in tables.items():
@@ -82,9 +85,6 @@ class Cleaning:
 
     def _can_recompute(self, data: Path) -> bool:
         """Whether its audio is still there, and still the same."""
-        origin = Origin.read(data)
-        if origin is None or set(origin.computed) != {FEATS, VAD}:
-            return False
         try:
             return FIT.read(data, f"{FEATS} {VAD}", Context(self.cache, data)).value == FITS
         except (VoxstageError, OSError):

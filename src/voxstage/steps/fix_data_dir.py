@@ -1,9 +1,12 @@
 """utils/fix_data_dir.sh"""
 
+import filecmp
+import os
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
-from voxstage.backups import back_up
+from voxstage.backups import BACKUP, back_up
 from voxstage.console import say
 from voxstage.corpus.editing import Tables
 from voxstage.errors import require
@@ -20,6 +23,13 @@ def fix_data_dir(
     tables = Tables.read(data, extra, repair=True)
     kept = tables.complete()
     require(bool(kept), f"no utterance is in all of {', '.join(tables.content)}; {data} was left as it is")
+    fixed = tables.subset(kept)
+    with tempfile.TemporaryDirectory(prefix="voxstage-") as draft:
+        fixed.write(Path(draft))
+        unchanged, _, _ = filecmp.cmpfiles(draft, data, os.listdir(draft), shallow=False)
+        if len(unchanged) == len(os.listdir(draft)) and (data / BACKUP).exists():
+            say(f"kept all {len(kept)} utterances; there was nothing to fix")
+            return
     backup = back_up(data, [*tables.content, "spk2utt"], as_kaldi=True)
-    tables.subset(kept).write(data)
+    fixed.write(data)
     say(f"kept {len(kept)} of {len(tables.utt2spk)} utterances; the old tables are in {backup}")

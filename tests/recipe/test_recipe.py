@@ -17,8 +17,10 @@ from tests.support import (
     computed,
     cosine,
     data_dir,
+    experiment,
     recipe,
     run,
+    states,
     synthetic_folder,
     table,
     vectors,
@@ -27,16 +29,6 @@ from tests.support import (
 from voxstage.corpus.synthetic import utterance
 
 MEANS = ("--stop-stage", 4)
-
-
-@pytest.fixture
-def audio(tmp_path):
-    return synthetic_folder(tmp_path / "audio")
-
-
-@pytest.fixture
-def exp(tmp_path):
-    return tmp_path / "exp/t"
 
 
 def test_the_demo(tmp_path):
@@ -57,7 +49,7 @@ def test_the_demo(tmp_path):
         *MEANS,
     )
     assert_same_vectors(
-        vectors(other.stdout.split("are in ")[1].split(":")[0] + "/embedding.scp"),
+        vectors(experiment(other) / "embedding.scp"),
         vectors(tmp_path / "exp/demo/embedding.scp"),
     )
 
@@ -116,7 +108,8 @@ def test_bad_audio_is_named_and_good_work_is_kept(tmp_path, audio, exp):
     recipe(tmp_path, data, status=1)
     trials.write_text("s0-0 s9-9 target\n")
     assert "s9-9" in recipe(tmp_path, data, "--skip-bad", "true", "--trials", trials, status=1).text
-    assert not (exp / "scores").exists()
+    assert len((exp / "scores").read_text().splitlines()) == 2  # what the last run that succeeded left
+    assert states(exp)[6].startswith("failed")
 
 
 def test_a_rerun_does_only_what_changed(tmp_path, audio, exp):
@@ -129,7 +122,7 @@ def test_a_rerun_does_only_what_changed(tmp_path, audio, exp):
     stamp = (audio / "s0/0.wav").stat()
     write_audio(audio / "s0/0.wav", utterance(0, 0)[::-1])
     os.utime(audio / "s0/0.wav", ns=(stamp.st_atime_ns, stamp.st_mtime_ns))  # the same size and time
-    assert "stale (the audio of --data changed)" in run("voxstage", "status", exp).stdout
+    assert states(exp)[1].startswith("stale (the audio or the archives of")
     assert "start from --stage 1" in recipe(tmp_path, audio, "--stage", 3, status=1).text
     assert rerun("--stage", 1) == (1, 1)
     write_audio(audio / "s3/0.wav", utterance(3, 0))
@@ -147,9 +140,9 @@ def test_a_rerun_does_only_what_changed(tmp_path, audio, exp):
     dithered = vectors(exp / "embedding.scp")
     assert rerun("--mfcc-config", conf, "--force", "true", "--nj", 3) == (7, 7)
     assert_same_vectors(vectors(exp / "embedding.scp"), dithered, 0)
-    (exp / "embedding.ark").resolve().unlink()
-    assert rerun("--mfcc-config", conf) == (0, 7)
-    assert len(list(exp.glob("archives/*.ark"))) == 1
+    (exp / "embedding.ark").unlink()
+    assert rerun("--mfcc-config", conf) == (0, 0)
+    assert_same_vectors(dict(kaldiio.load_ark(str(exp / "embedding.ark"))), dithered, 0)
 
 
 def test_segments_labels_and_pipes_are_tracked(tmp_path, audio, exp):
@@ -214,7 +207,7 @@ def test_a_launcher_of_ones_own_is_used_but_not_believed(tmp_path, audio, exp):
     )
     own.chmod(0o755)
     recipe(tmp_path, audio, "--cmd", f"{own} --site x", *MEANS)
-    assert (tmp_path / "calls").read_text() == "--site x\n" * 2
+    assert (tmp_path / "calls").read_text() == "--site x\n" * 3
     (liar := tmp_path / "run.pl").write_text("#!/bin/sh\nexit 0\n")
     liar.chmod(0o755)
     assert "jobs failed" in recipe(tmp_path, audio, "--cmd", liar, "--force", "true", status=1).text
@@ -246,11 +239,95 @@ def test_bad_options(tmp_path, audio, words, message):
     assert message in recipe(tmp_path, audio, *words, status=1).text
 
 
-def test_planning_never_imports_torch():
-    modules = "cli.recipe cli.voices steps.diarize steps.train_neural steps.extract_ivectors"
-    modules += " extractors.speechbrain.model extractors.transformer extractors.ge2e"
-    code = (
-        "; ".join(f"import voxstage.{name}" for name in modules.split())
-        + "; import sys; sys.exit('torch' in sys.modules)"
+def test_planning_never_imports_torch(tmp_path, audio, small_ecapa):
+    """Nor does any job of ECAPA's tuned path. Every process of the run notes that it started, and any such import."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        f"def note(word): open({str(tmp_path / 'notes')!r}, 'a').write(f'{{word}} {{sys.orig_argv[3:5]}}\\n')\n"
+        "note('start')\n"
+        "sys.addaudithook(lambda event, args: event == 'import' and args[0] == 'torch' and note('torch'))\n"
     )
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+    recipe(tmp_path, audio, extractor=small_ecapa, env=env)
+    notes = (tmp_path / "notes").read_text()
+    assert all(name in notes for name in ("use_model", "make_features", "extract_embeddings", "cli.worker", "score"))
+    assert "torch [" not in notes
+    subprocess.run([sys.executable, "-c", "import torch"], env=env, check=True)
+    assert "torch [" in (tmp_path / "notes").read_text()
+
+
+def test_the_data_gets_the_front_end_that_the_training_features_record(tmp_path, audio, exp):
+    (conf := tmp_path / "phone.conf").write_text(
+        (ROOT / "conf/mfcc.conf").read_text() + "--low-freq=300\n--high-freq=3400\n"
+    )
+    run("local/prepare_data.sh", audio, train := tmp_path / "train")
+    run("steps/make_mfcc.sh", "--mfcc-config", conf, train)
+    (train / "wav.scp").unlink()
+    words = "--train", train, "--stop-stage", 3
+    recipe(tmp_path, audio, *words)
+    wanted = vectors(exp / "train/embedding.scp")
+    assert_same_vectors(vectors(exp / "embedding.scp"), wanted)
+    assert "--low-freq" in recipe(tmp_path, audio, *words, "--mfcc-config", ROOT / "conf/mfcc.conf", status=1).text
+    shutil.rmtree(train / "conf")
+    assert "do not record their options" in recipe(tmp_path, audio, *words, status=1).text
+    recipe(tmp_path, audio, *words, "--mfcc-config", conf)
+    assert_same_vectors(vectors(exp / "embedding.scp"), wanted)
+
+
+def test_a_sites_own_launcher_on_the_path_runs_every_heavy_step(tmp_path, audio):
+    (tmp_path / "site").mkdir()
+    (own := tmp_path / "site/run.pl").write_text(
+        f'#!/bin/sh\necho "$4" >> {tmp_path}/calls\nexec {ROOT}/utils/run.pl "$@"\n'
+    )
+    own.chmod(0o755)
+    env = os.environ | {"PATH": f"{os.environ['PATH']}:{own.parent}"}
+    assert "EER" in recipe(tmp_path, audio, env=env).stdout
+    logs = [os.path.basename(line).split(".")[0] for line in (tmp_path / "calls").read_text().splitlines()]
+    assert logs == [
+        "features_data",
+        "extract_embeddings",
+        "average_embeddings",
+        "choose_backend",
+        "score",
+        "make_report",
+    ]
+    assert (
+        "error: any back end but plain"
+        in recipe(tmp_path, audio, "--backend", "plda", "--stage", 5, env=env, status=1).text
+    )
+
+
+def test_the_command_in_a_failed_jobs_log_runs(tmp_path, audio):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\nif sys.orig_argv[3] == 'voxstage.cli.worker': os._exit(3)\n"
+    )
+    words = "steps/extract_embeddings.sh", "--nj", 3, "mfcc-stats", audio, tmp_path / "out"
+    assert "3 of 3 jobs failed" in run(*words, env=os.environ | {"PYTHONPATH": str(tmp_path)}, status=1).text
+    command = (tmp_path / "out/log/extract_embeddings.2.log").read_text().splitlines()[0].removeprefix("# ")
+    subprocess.run(["bash", "-c", command], cwd="/", check=True)
+    assert computed(run(*words), "extract") == 6
+    assert not list(tmp_path.glob("out/log/.plan*"))
+
+
+@pytest.mark.parametrize(("line", "name"), [("trails=x", "trails"), ("nj=1 dta=x", "dta")])
+def test_a_mistyped_name_in_a_config(tmp_path, line, name):
+    (tmp_path / "my.conf").write_text(f"{line}\n")
+    assert (
+        f"'{name}' is not an option"
+        in run("run.sh", "--work", tmp_path, "--config", tmp_path / "my.conf", status=1).text
+    )
+    assert not (tmp_path / "data").exists()
+
+
+def test_a_config_may_have_variables_of_its_own(tmp_path, audio, prepared):
+    (tmp_path / "my.conf").write_text(
+        f'corpus={audio.parent}\nexport MINE=1\ndata="${{corpus}}/audio"\ntag=t\nstop_stage=0\n'
+    )
+    run("run.sh", "--work", tmp_path, "--config", tmp_path / "my.conf", "--config", ROOT / "conf/voxceleb.conf")
+    assert len(table(prepared / "utt2spk")) == 9
+
+
+def test_a_later_stage_is_refused_after_a_change_of_an_earlier_ones_option(tmp_path, audio):
+    recipe(tmp_path, audio, "--stop-stage", 3)
+    text = recipe(tmp_path, audio, "--stage", 4, "--vad", "false", status=1).text
+    assert "stale (--vad changed); start from --stage 2" in text

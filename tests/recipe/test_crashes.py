@@ -12,6 +12,7 @@ from tests.peers.places import ROOT, Missing
 from tests.peers.schedulers import wait_for
 from tests.support import computed, data_dir, recipe, run, synthetic_folder, vectors
 
+pytestmark = pytest.mark.slow
 OPTIONS = ("--nj", "2", "--num-gauss", "4")
 OUTPUTS = ("embedding.ark", "spk_embedding.ark", "num_utts.ark", "utt2spk", "skipped", "scores", "extractor/final.ie")
 
@@ -50,7 +51,7 @@ def test_sigkill_at_thirty_seeded_moments(undisturbed, tmp_path):
                 assert scp.name == "wav.scp" or vectors(scp)  # whatever is there is whole
         recipe(work, data, *OPTIONS, extractor="ivector")
         assert outputs(work) == wanted
-        assert not [path for path in work.rglob("*") if path.suffix in (".draft", ".journal", ".partial")]
+        assert not [path for path in work.rglob("*") if path.match(".*.draft") or path.match("partial.*")]
 
 
 def test_a_full_disk(undisturbed, tmp_path):
@@ -72,9 +73,17 @@ def test_a_full_disk(undisturbed, tmp_path):
 
 
 def test_a_second_run_is_refused_and_a_dead_one_blocks_nobody_and_loses_nothing(tmp_path):
-    audio = synthetic_folder(tmp_path / "audio", 1, 1) / "s0/0.wav"
-    gate = f"touch {tmp_path}/waiting; until [ -d {tmp_path}/open ]; do sleep 0.1; done; cat {audio}"
-    data = data_dir(tmp_path / "d", wav_scp=[f"a cat {audio} |", f"b sleep 1.1; cat {audio} |", f"c {gate} |"])
+    audio = synthetic_folder(tmp_path / "audio", 1, 3) / "s0"
+    # It stands in for a decoder. The second file takes long enough for the work to be saved, and the third waits.
+    (decoder := tmp_path / "sox").write_text(f"""#!/bin/sh
+        case $1 in
+            */1.wav) sleep 1.1 ;;
+            */2.wav) touch {tmp_path}/waiting; until [ -d {tmp_path}/open ]; do sleep 0.1; done ;;
+        esac
+        exec cat "$1"
+    """)
+    decoder.chmod(0o755)
+    data = data_dir(tmp_path / "d", wav_scp=[f"u{index} {decoder} {audio}/{index}.wav |" for index in range(3)])
     first = start(tmp_path, data, "--nj", "1", extractor="mfcc-stats")
     wait_for((tmp_path / "waiting").exists)
     assert "running" in run("voxstage", "status", tmp_path / "exp/t").stdout

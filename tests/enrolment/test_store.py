@@ -11,9 +11,9 @@ import voxstage
 from tests.support import run, synthetic_folder, write_audio
 from voxstage.corpus.synthetic import utterance
 from voxstage.enrolment.impostors import fit_tails
-from voxstage.enrolment.store import Clip, VectorStore
+from voxstage.enrolment.store import Clip, StoredModel, VectorStore
 
-MODEL = {"fingerprint": "f", "extractor": "x", "options": {}}
+MODEL = StoredModel("f", "x")
 
 
 def people(rng, speakers, each):
@@ -24,7 +24,7 @@ def people(rng, speakers, each):
 
 
 @pytest.mark.parametrize("mode", ["mean", "best"])
-def test_the_share_of_strangers_named_holds_as_the_store_grows(tmp_path, mode):
+def test_the_share_of_impostors_named_holds_as_the_store_grows(tmp_path, mode):
     rng, store, thresholds = np.random.default_rng(0), VectorStore(tmp_path / "s"), []
     store.calibrate(MODEL, fit_tails(*people(rng, 150, 6)), 0.05)
     for size in (5, 300):
@@ -127,7 +127,7 @@ def test_real_voices(shared, campplus, tmp_path):
     for folder in folders[::2]:
         store.enroll(folder.name, sorted(folder.iterdir())[:4])
     store.calibrate(tmp_path / "others", far=0.01)
-    known, strangers = (
+    known, impostors = (
         [path for folder in half for path in sorted(folder.iterdir())[4:10]] for half in (folders[::2], folders[1::2])
     )
     assert (
@@ -136,4 +136,4 @@ def test_real_voices(shared, campplus, tmp_path):
         )
         >= 0.9
     )
-    assert np.mean([match.accepted for match in store.identify(strangers)]) <= 0.05
+    assert np.mean([match.accepted for match in store.identify(impostors)]) <= 0.05
