@@ -79,12 +79,17 @@ def apart(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def _export_campplus():
-    from tests.peers.models import campplus_onnx
+def _test_model(name):
+    from tests.peers import models
 
-    return campplus_onnx()
+    return getattr(models, name)()
 
 
 @cache
 def campplus():
-    return apart(_export_campplus)
+    return apart(_test_model, "campplus_onnx")
+
+
+@cache
+def published_ecapa():
+    return apart(_test_model, "published_ecapa")

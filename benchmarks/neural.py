@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import soundfile
 
-from benchmarks.measure import apart, campplus, compare, measure, run_parts
+from benchmarks.measure import campplus, compare, measure, published_ecapa, run_parts
 from tests.peers.places import ROOT, SHARED
 from tests.support import cosine, vectors
 
@@ -49,25 +49,12 @@ def ours(work, tag, model, *words, data=EVAL):
     )
 
 
-def seed_ecapa(folder):
-    from tests.peers import models
-
-    models.seeded_speechbrain(folder, "ecapa", 1024, map(models.read, sorted(EVAL.glob("*/*"))[::14]))
-
-
-def ecapa_1024(work):
-    """The published architecture, with seeded weights."""
-    if not (work / "ecapa").exists():
-        apart(seed_ecapa, work / "ecapa")
-    return work / "ecapa"
-
-
 def ecapa(work):
-    model = ecapa_1024(work)
+    model = published_ecapa()
     theirs = measure(sys.executable, "-m", "benchmarks.neural", "--loop", "speechbrain", model)
     for precision in ("float32", "int8"):
         compare(
-            f"ECAPA-1024, {precision}",
+            f"ECAPA, {precision}",
             ours(work, precision, model, "--precision", precision),
             theirs,
             "SpeechBrain",
@@ -90,7 +77,7 @@ def long(work):
     (work / "long").mkdir(parents=True, exist_ok=True)
     clips = [soundfile.read(path, dtype="int16")[0] for path in sorted(EVAL.glob("*/*"))[:20]]
     soundfile.write(work / "long/two_hours.wav", np.resize(np.concatenate(clips), 2 * 3600 * 16000), 16000)
-    print("one file of 2 hours, ECAPA-1024:", ours(work, "two_hours", ecapa_1024(work), data=work / "long"))
+    print("one file of 2 hours, ECAPA:", ours(work, "two_hours", published_ecapa(), data=work / "long"))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from benchmarks.measure import campplus, compare, measure, run_parts
+from benchmarks.measure import campplus, compare, measure, published_ecapa, run_parts
 from tests.peers import kaldi
 from tests.peers.places import ROOT, SHARED
 from voxstage.enrolment.impostors import fit_tails
@@ -45,7 +45,7 @@ def trials(work):
         ivector-normalize-length ark:- ark:{work}/ready.ark""")
     command = f"ivector-plda-scoring {plda}/plda ark:{work}/ready.ark ark:{work}/ready.ark {work}/trials {work}/wanted"
     theirs = measure(*kaldi.shell(command), cores=1, env=kaldi.environment())
-    words = steps / "score.sh", "--trials", work / "trials"
+    words = steps / "score.sh", "--force", "true", "--trials", work / "trials"
     compare(
         "600,000 PLDA trials, one core", measure(*words, plda, work / "test", work / "out", cores=1), theirs, "Kaldi"
     )
@@ -83,6 +83,7 @@ def accuracy(work):
         "ivector": ["ivector"],
         "ivector-no-cmvn": ["ivector", "--cmvn", "none"],
         "campplus": [campplus()],
+        "ecapa": [published_ecapa()],
     }
     for name, words in systems.items():
         show(name, *results(work, name, "--train", TRAIN, "--data", EVAL, "--extractor", *words))
