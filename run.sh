@@ -64,30 +64,29 @@ if [ -z "$data" ]; then
   data=$work/data/demo/eval train=$work/data/demo/train demo=true
 fi
 begin_run # sets $dir (exp/<tag>), $prepared (data/<tag>.prepared), $sets and what else follows from the options
-every=(--force "$force")
-job=(--cmd "$cmd" "${every[@]}") jobs=(--nj "$nj" --cmd "$cmd" "${every[@]}")
-audio=(--channel "$channel" --skip-bad "$skip_bad")
-running=(--device "$device" --precision "$precision" --trust "$trust")
-model=(--vad "$vad" --cmvn "$cmvn" --front-end "$front_end" --layer "$layer" --overrides "$overrides" "${running[@]}")
+cmd_opts=(--cmd "$cmd" --force "$force")
+nj_opts=(--nj "$nj" "${cmd_opts[@]}")
+audio_opts=(--channel "$channel" --skip-bad "$skip_bad")
+run_opts=(--device "$device" --precision "$precision" --trust "$trust")
+model_opts=(--vad "$vad" --cmvn "$cmvn" --front-end "$front_end" --layer "$layer" --overrides "$overrides" "${run_opts[@]}")
 
 if [ "$stage" -le 0 ] && [ "$stop_stage" -ge 0 ]; then
   begin_stage 0 "data and model" # The tables in $prepared are yours to edit. Your own folders are never written to.
   for set in $sets; do
     "$recipe"/local/prepare_data.sh --languages "$languages" --use-feats "$use_feats" --extractor "$pretrained" \
-      "${model[@]}" "${every[@]}" "${!set}" "$prepared/$set"
+      "${model_opts[@]}" --force "$force" "${!set}" "$prepared/$set"
   done
-  [ "$task" != lid ] || [ -f "$train_data/utt2lang" ] ||
-    parse_options_fail "--task lid needs utt2lang, or folders <language>/..., in ${!train_set}"
-  [ -z "$pretrained" ] || "$recipe"/steps/use_model.sh "${model[@]}" "${every[@]}" "$pretrained" "$dir/pretrained"
+  [[ $task != lid || -f $train_data/utt2lang ]] || parse_options_fail "${!train_set} has no utt2lang or <language>/ folders"
+  [ -z "$pretrained" ] || "$recipe"/steps/use_model.sh "${model_opts[@]}" --force "$force" "$pretrained" "$dir/pretrained"
   end_stage
 fi
 
 if [ "$stage" -le 1 ] && [ "$stop_stage" -ge 1 ]; then
   begin_stage 1 features # A pretrained model brings its own front end: conf/ does not touch it.
-  [ -n "$pretrained" ] || "$recipe"/steps/make_front_end.sh --vad-config "$vad_conf" --train "$train_data" "${every[@]}" \
-    --use-feats "$use_feats" ${mfcc_config:+--stated true} "$feature_kind" "$feature_conf" "$features_of"
+  [ -n "$pretrained" ] || "$recipe"/steps/make_front_end.sh --vad-config "$vad_conf" --train "$train_data" \
+    --force "$force" --use-feats "$use_feats" ${mfcc_config:+--stated true} "$feature_kind" "$feature_conf" "$features_of"
   for set in $sets; do
-    "$recipe"/steps/make_features.sh --use-feats "$use_feats" "${audio[@]}" "${jobs[@]}" \
+    "$recipe"/steps/make_features.sh --use-feats "$use_feats" "${audio_opts[@]}" "${nj_opts[@]}" \
       "$features_of" "$prepared/$set" "$dir/log"
   done
   end_stage
@@ -95,22 +94,23 @@ fi
 
 if [ "$stage" -le 2 ] && [ "$stop_stage" -ge 2 ]; then
   begin_stage 2 extractor # $dir/extractor then serves as --extractor elsewhere.
-  fitted=(--fit-to-data true --device "$device" "${jobs[@]}")
+  em_opts=(--fit-to-data true --device "$device" "${nj_opts[@]}")
   case $extractor in
     ivector)
-      "$recipe"/steps/train_diag_ubm.sh --feat-type "$feat_type" --vad "$vad" --cmvn "$cmvn" "${fitted[@]}" \
+      "$recipe"/steps/train_diag_ubm.sh --feat-type "$feat_type" --vad "$vad" --cmvn "$cmvn" "${em_opts[@]}" \
         "$train_data" "$num_gauss" "$dir/diag_ubm"
-      "$recipe"/steps/train_full_ubm.sh "${fitted[@]}" "$train_data" "$dir/diag_ubm" "$dir/full_ubm"
-      "$recipe"/steps/train_ivector_extractor.sh --ivector-dim "$ivector_dim" "${fitted[@]}" \
+      "$recipe"/steps/train_full_ubm.sh "${em_opts[@]}" "$train_data" "$dir/diag_ubm" "$dir/full_ubm"
+      "$recipe"/steps/train_ivector_extractor.sh --ivector-dim "$ivector_dim" "${em_opts[@]}" \
         "$dir/full_ubm/final.ubm" "$train_data" "$dir/extractor"
       ;;
     train-ecapa | train-xvector) # steps/train_ecapa.sh or steps/train_xvector.sh
       "$recipe/steps/${extractor/-/_}.sh" --task "$task" --train-config "$train_config" --init "$init" --noise "$noise" \
         --rirs "$rirs" --fbank-config "$feature_conf" --vad-config "$vad_conf" --use-feats "$use_feats" \
-        --channel "$channel" --cuda-cmd "$cuda_cmd" "${model[@]}" "${jobs[@]}" "$train_data" "$dir/extractor"
+        --channel "$channel" --cuda-cmd "$cuda_cmd" "${model_opts[@]}" "${nj_opts[@]}" "$train_data" "$dir/extractor"
       ;;
-    mfcc-stats) "$recipe"/steps/make_mfcc_stats.sh --vad "$vad" --cmvn "$cmvn" "${every[@]}" "$train_data" "$dir/extractor" ;;
-    *) "$recipe"/steps/use_model.sh "${model[@]}" "${every[@]}" "$extractor" "$dir/extractor" ;;
+    mfcc-stats) "$recipe"/steps/make_mfcc_stats.sh --vad "$vad" --cmvn "$cmvn" --force "$force" \
+      "$train_data" "$dir/extractor" ;;
+    *) "$recipe"/steps/use_model.sh "${model_opts[@]}" --force "$force" "$extractor" "$dir/extractor" ;;
   esac
   end_stage
 fi
@@ -118,8 +118,8 @@ fi
 if [ "$stage" -le 3 ] && [ "$stop_stage" -ge 3 ]; then
   begin_stage 3 embeddings # embedding.scp is not normalised. Silent and too short utterances go to `skipped`.
   for set in $sets; do
-    "$recipe"/steps/extract_embeddings.sh --use-feats true --average false --cuda-cmd "$cuda_cmd" "${running[@]}" \
-      "${audio[@]}" "${jobs[@]}" "$dir/extractor" "$prepared/$set" "${vectors[$set]}"
+    "$recipe"/steps/extract_embeddings.sh --use-feats true --average false --cuda-cmd "$cuda_cmd" "${run_opts[@]}" \
+      "${audio_opts[@]}" "${nj_opts[@]}" "$dir/extractor" "$prepared/$set" "${vectors[$set]}"
   done
   end_stage
 fi
@@ -127,7 +127,7 @@ fi
 if [ "$stage" -le 4 ] && [ "$stop_stage" -ge 4 ]; then
   begin_stage 4 means # Normalise, average for each speaker, normalise again: spk_embedding.scp and num_utts.ark.
   for set in $sets; do
-    "$recipe"/steps/average_embeddings.sh --group-by "$group_by" "${job[@]}" "${vectors[$set]}"
+    "$recipe"/steps/average_embeddings.sh --group-by "$group_by" "${cmd_opts[@]}" "${vectors[$set]}"
   done
   end_stage
 fi
@@ -135,15 +135,15 @@ fi
 if [ "$stage" -le 5 ] && [ "$stop_stage" -ge 5 ]; then
   begin_stage 5 "back end" # All go to $dir/backends, and the chosen one to $dir/backend.
   "$recipe"/steps/choose_backend.sh --task "$task" --train "${train:+$dir/train}" --backend "$backend" \
-    --score-norm "$score_norm" --adapt "$adapt" "${job[@]}" "$dir" "$dir"
+    --score-norm "$score_norm" --adapt "$adapt" "${cmd_opts[@]}" "$dir" "$dir"
   end_stage
 fi
 
 if [ "$stage" -le 6 ] && [ "$stop_stage" -ge 6 ]; then
   begin_stage 6 scores
   "$recipe"/steps/score.sh --task "$task" --trials "$trials" --enroll "${enroll:+$dir/enroll}" --compare "$dir/backends" \
-    --trained-on "$trained_on" --labelled-only true "${job[@]}" "$dir/backend" "$dir" "$dir"
-  "$recipe"/steps/make_report.sh --extractor "$dir/extractor" "${job[@]}" "$dir" "$dir"
+    --trained-on "$trained_on" --labelled-only true "${cmd_opts[@]}" "$dir/backend" "$dir" "$dir"
+  "$recipe"/steps/make_report.sh --extractor "$dir/extractor" "${cmd_opts[@]}" "$dir" "$dir"
   end_stage
 fi
 

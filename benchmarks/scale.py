@@ -99,13 +99,22 @@ def bookkeeping(work):
             LAUNCHER.format(python=sys.executable, run_pl=str(ROOT / "utils/run.pl"))
         )
         launcher.chmod(0o755)
-        words = "--work", work, "--data", work / "audio", "--extractor", "mfcc-stats", "--mfcc-config", work / "mfcc.conf"
+        words = (
+            "--work",
+            work,
+            "--data",
+            work / "audio",
+            "--extractor",
+            "mfcc-stats",
+            "--mfcc-config",
+            work / "mfcc.conf",
+        )
         command = ROOT / "run.sh", *words, "--cmd", launcher, "--stop-stage", 4
         cost = measure(*command)
         seconds, gigabytes = np.array(re.findall(r"jobs: (\S+) (\S+)", cost.output), float).T
         print(
-            f"{count} utterances: {cost.seconds - seconds.sum():.0f} s outside the jobs and {seconds.sum():.0f} s in them, "
-            f"{cost.gigabytes:.2f} GB; the jobs of each step take {gigabytes.round(2).tolist()} GB; "
+            f"{count} utterances: {cost.seconds - seconds.sum():.0f} s outside the jobs "
+            f"and {seconds.sum():.0f} s in them, {cost.gigabytes:.2f} GB; the jobs of each step take {gigabytes.round(2).tolist()} GB; "
             f"a rerun {measure(*command)}",
             flush=True,
         )

@@ -9,7 +9,7 @@ stages_call() { "$VOXSTAGE_PYTHON" -P -m voxstage.cli.recipe "$@"; }
 
 # Reads the command line into the variables of run.sh's options, and makes --help from their comments.
 read_options() {
-  local help_message known name
+  local help_message known name launchers=$train_cmd
   help_message=$(sed -n '2,5s/^# //p' "$stages_script" && stages_options | awk -F ' *# ' '
     { split($1, part, "="); gsub("_", "-", part[1]); sub(/.recipe/, ".", part[2]) }
     part[2] ~ /^[$]/ { part[2] = ENVIRON[substr(part[2], 2)] }
@@ -24,6 +24,7 @@ read_options() {
       grep -qE "[$][{]?$name\b" -- "${parse_options_configs[@]}" || parse_options_fail "--config: '$name' is not an option (see --help)"
     done
   fi
+  [ "$train_cmd" = "$launchers" ] || parse_options_fail "'train_cmd' is not an option: set it in cmd.sh, or use cmd"
   demo=false
   for name in data train enroll trials work mfcc_config vad_config train_config noise rirs; do
     [[ ${!name} != \~/* ]] || printf -v "$name" %s "$HOME/${!name:2}"

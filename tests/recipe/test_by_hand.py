@@ -119,3 +119,21 @@ def test_a_network(tmp_path):
     assert (hand / "net/log/train.1.log").exists()
     for name in ("weights.npz", "model.json", "history.json"):
         assert (hand / "net" / name).read_bytes() == (tmp_path / "exp/t/extractor" / name).read_bytes()
+
+
+def test_three_trainings_into_one_folder_are_up_to_date_the_next_time(tmp_path):
+    synthetic_folder(tmp_path / "audio", 3, 2)
+    script = """
+        local/prepare_data.sh ../audio data
+        steps/make_mfcc.sh data
+        steps/compute_vad_decision.sh data
+        steps/train_diag_ubm.sh --num-iters 1 data 2 model
+        steps/train_full_ubm.sh --num-iters 1 data model model
+        steps/train_ivector_extractor.sh --num-iters 1 --ivector-dim 2 model/final.ubm data model
+    """
+    by_hand(hand := tmp_path / "hand", script)
+    before = contents(hand / "model", "final.*")
+    assert len(before) == 3
+    for line in script.strip().splitlines():
+        assert "iteration" not in run(*line.split(), cwd=hand).text
+    assert contents(hand / "model", "final.*") == before

@@ -132,3 +132,17 @@ def test_a_packed_experiment_works_elsewhere(request, tmp_path, monkeypatch, kin
     monkeypatch.chdir(copy)
     for name, table in wanted.items():
         assert_same_vectors(vectors(name), table, 0)
+
+
+def test_cleaning_a_copied_project_leaves_the_original_and_its_users_alone(tmp_path, audio):
+    recipe(original := tmp_path / "original", audio, "--stop-stage", 1)
+    run("utils/subset_data_dir.sh", "--first", original / "data/t.prepared/data", 2, subset := tmp_path / "subset")
+    before = contents(original), contents(subset)
+    run("voxstage", "clean", copy := shutil.copytree(original, tmp_path / "copy"), "--features")
+    assert (contents(original), contents(subset)) == before
+    shutil.rmtree(copy)
+    shutil.rmtree(original / "data")
+    wanted = vectors(subset / "feats.scp")
+    run("voxstage", "clean", original)
+    assert_same_vectors(vectors(subset / "feats.scp"), wanted, 0)
+    assert size(original / "cache") < 1.1 * sum(frames.nbytes for frames in wanted.values())

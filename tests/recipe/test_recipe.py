@@ -309,7 +309,9 @@ def test_the_command_in_a_failed_jobs_log_runs(tmp_path, audio):
     assert not list(tmp_path.glob("out/log/.plan*"))
 
 
-@pytest.mark.parametrize(("line", "name"), [("trails=x", "trails"), ("nj=1 dta=x", "dta")])
+@pytest.mark.parametrize(
+    ("line", "name"), [("trails=x", "trails"), ("nj=1 dta=x", "dta"), ("train_cmd=queue.pl", "train_cmd")]
+)
 def test_a_mistyped_name_in_a_config(tmp_path, line, name):
     (tmp_path / "my.conf").write_text(f"{line}\n")
     assert (

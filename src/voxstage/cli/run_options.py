@@ -99,7 +99,7 @@ class RunOptions:
         # Each of these checks its own values.
         Jobs(self.nj, self.cmd).through(self.cuda_cmd)
         AudioOptions(self.channel)
-        model = ModelOptions(**{field.name: getattr(self, field.name) for field in dataclasses.fields(ModelOptions)})
+        model = ModelOptions(**{name: value for name, value in vars(self).items() if name in vars(ModelOptions())})
         if self.extractor in MADE_HERE:
             has_int8 = self.precision != "int8" or self.extractor == "train-ecapa"
             require(has_int8, f"--precision int8 is for ECAPA models, and not for {self.extractor}")

@@ -36,13 +36,13 @@ class Cache:
 
     @classmethod
     def find(cls, directory: Path, step: str = "", root: Path | None = None) -> Self:
-        """That of the work folder that `directory` lies in. Outside any, the directory has one of its own."""
+        """That of the work folder whose data/ or exp/ holds `directory`. Elsewhere it has one of its own."""
         directory = Path(os.path.abspath(directory))
         if root:
             return cls(Path(os.path.abspath(root)), directory, step)
-        for folder in directory.parents:
-            if (folder / SHARED / MARK).exists() or str(folder) == os.environ.get("VOXSTAGE_RECIPE"):
-                return cls(folder / SHARED, directory, step)
+        for work in (folder.parent for folder in directory.parents if folder.name in ("data", "exp")):
+            if (work / SHARED / MARK).exists() or str(work) == os.environ.get("VOXSTAGE_RECIPE"):
+                return cls(work / SHARED, directory, step)
         return cls(directory / PRIVATE, directory, step)
 
     @property
@@ -65,13 +65,18 @@ class Cache:
 
     def register(self) -> None:
         """Tell `voxstage clean` of a folder that points into the cache, wherever it lies."""
-        note = self.root / "users" / digest(str(self.user))
+        # One in the same work folder is named from there, so that a copy of the project never speaks of the original.
+        work = self.root.parent
+        name = self.user.relative_to(work) if self.user.is_relative_to(work) else self.user
+        note = self.root / "users" / digest(str(name))
         if not note.exists() or not note.stat().st_size:
             self.create()
-            note.write_bytes(os.fsencode(self.user))
+            note.write_bytes(os.fsencode(name))
 
     def users(self) -> list[Path]:
-        return [Path(os.fsdecode(name)) for note in self.root.glob("users/*") if (name := note.read_bytes())]
+        return [
+            self.root.parent / os.fsdecode(name) for note in self.root.glob("users/*") if (name := note.read_bytes())
+        ]
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -1,8 +1,10 @@
 """Freeing what a cache holds and nobody uses."""
 
 import dataclasses
+import functools
 import os
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,14 +23,15 @@ from voxstage.pipeline.probes import FILE
 
 MAX_WASTE = 0.1  # the share of unused bytes above which an archive is rewritten
 ENTRY_OVERHEAD = 25  # a key and a space
-# An archive's name is unique, so an scp file counts as using it even if the project has moved since.
-LOCATION = re.compile(rb"(?P<id>\S+)\s+.*/(?P<archive>[^/]+\.ark):(?P<offset>\d+)(?P<rest>[^/]*)", re.DOTALL)
+LOCATION = re.compile(
+    rb"(?P<id>\S+)\s+(?P<folder>.*)/(?P<archive>[^/]+\.ark):(?P<offset>\d+)(?P<rest>[^/]*)", re.DOTALL
+)
 
 
 def find_cache(folder: Path) -> Cache:
     for root in (folder / SHARED, folder / PRIVATE, folder):
         if (root / MARK).exists():
-            return Cache.find(folder, root=root)
+            return Cache.find(root.parent if root.name in (SHARED, PRIVATE) else root, root=root)
     raise VoxstageError(f"{folder} has no cache: name a work folder of run.sh")
 
 
@@ -68,7 +71,11 @@ class Cleaning:
         return cleaning
 
     def _note_tables(self, folder: Path, archives: dict[str, Path], features: bool) -> None:
-        tables = {scp: list(_locations(scp)) for scp in folder.glob("*.scp") if scp.name != "wav.scp" and scp.is_file()}
+        tables = {
+            scp: list(_locations(scp, self.cache))
+            for scp in folder.glob("*.scp")
+            if scp.name != "wav.scp" and scp.is_file()
+        }
         own = [tables.get(folder / name, [("", 0)]) for name in (FEATS, VAD)]
         are_ours = set(computed_tables(folder)) == {FEATS, VAD} and all(
             name in archives for table in own for name, _ in table
@@ -149,12 +156,26 @@ def _is_orphan(data: Path) -> bool:
     return False
 
 
-def _locations(scp: Path) -> Iterator[tuple[str, int]]:
-    """The archive's name and the offset, or an empty name for a line of another form."""
+def _locations(scp: Path, cache: Cache) -> Iterator[tuple[str, int]]:
+    """The archive's name and the offset; an empty name for a line that cannot be about this cache.
+
+    In the work folder the name alone counts, which is unique: the project may have moved since the file was written.
+    A file elsewhere may be using the cache of the project that this one is a copy of, with the same names.
+    """
+    is_at_home = scp.is_relative_to(cache.root.parent)
+
+    @functools.cache
+    def is_ours(folder: bytes) -> bool:
+        return is_at_home or Path(os.fsdecode(folder)).resolve().is_relative_to(cache.root.resolve())
+
     with scp.open("rb") as stream:
         for line in filter(bytes.strip, stream):
             match = LOCATION.fullmatch(line.lstrip())
-            yield (os.fsdecode(match["archive"]), int(match["offset"])) if match else ("", 0)
+            yield (
+                (sys.intern(os.fsdecode(match["archive"])), int(match["offset"]))
+                if match and is_ours(match["folder"])
+                else ("", 0)
+            )
 
 
 def _compact(archive: Path, offsets: set[int]) -> dict[tuple[str, int], str]:

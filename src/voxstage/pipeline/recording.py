@@ -33,7 +33,7 @@ from voxstage.stamps import FINE_TICK_SECONDS
 T = TypeVar("T")
 Force = Annotated[bool, "redo even what is up to date"]
 CacheDir = Annotated[
-    Path | None, "the cache; that of the work folder which the output lies in, or else <output>/archives"
+    Path | None, "the cache; that of the work folder whose data/ or exp/ has the output, or else <output>/archives"
 ]
 HOW_TO_RUN = ("jobs", "cuda_cmd", "device", "log_dir")
 

@@ -18,12 +18,13 @@ EXTRACTOR_FILES = ("final.ie", "weights.npz", "history.json", "delta_opts", "con
 MODEL_FILES = (CARD, "final.dubm", "final.ubm", "conf", "mfcc.conf", "fbank.conf", "vad.conf", *EXTRACTOR_FILES[:4])
 
 
-def install_model(step: Step, new: Path) -> None:
+def install_model(step: Step, new: Path, watched: Sequence[str] = ()) -> None:
+    """`watched` are the step's own files, where a later step may write the others again in the same folder."""
     card = step.directory / CARD
     if card.exists() and read_json(card).get("kind") == LINK and read_json(new / CARD)["kind"] == LINK:
         card.unlink()  # it only named a model, which is still where it was
     install(new, step.directory, what="the model", whole=MODEL_FILES, superseded=EXTRACTOR_FILES)
-    step.wrote(*files_under(new))
+    step.wrote(*(watched or files_under(new)))
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from voxstage.features.frontend import find_conf, kaldi_front_end
 from voxstage.features.temporal import Deltas
 from voxstage.pipeline.em import Data, FitToData, Output, Training, TrainingSet
 from voxstage.pipeline.recording import Step, recorded
-from voxstage.pipeline.trained import obtain
+from voxstage.pipeline.trained import install_model, obtain
 from voxstage.pipeline.ubm import KALDI_ITERATIONS, KALDI_SUBSAMPLE, DiagTraining, MinWeight, Subsample
 
 
@@ -47,5 +47,11 @@ def train_diag_ubm(
         subsample = speech.size(front_end, gaussians).subsample if fit_to_data else KALDI_SUBSAMPLE
     say(f"  {sum(speech.frames) / 6000:.0f} min of voiced speech: {gaussians} Gaussians on {feat_type} features")
     plan = DiagTraining(front_end, gaussians, subsample, num_iters, num_iters_init, num_frames, min_gaussian_weight)
-    obtain(step, "diag_ubm", [speech.key, plan], partial(plan.train, speech))
+    obtain(
+        step,
+        "diag_ubm",
+        [speech.key, plan],
+        partial(plan.train, speech),
+        partial(install_model, watched=["final.dubm"]),
+    )
     return f"{gaussians} Gaussians"

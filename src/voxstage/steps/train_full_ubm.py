@@ -9,7 +9,7 @@ from voxstage.kaldi.models import read_diag_gmm, read_full_gmm
 from voxstage.pipeline.em import Data, FitToData, Output, Training, TrainingSet
 from voxstage.pipeline.probes import SETTINGS
 from voxstage.pipeline.recording import Step, recorded
-from voxstage.pipeline.trained import obtain
+from voxstage.pipeline.trained import install_model, obtain
 from voxstage.pipeline.ubm import (
     KALDI_ITERATIONS,
     KALDI_SUBSAMPLE,
@@ -51,5 +51,11 @@ def train_full_ubm(
     if num_iters is None:
         num_iters = size.full_iterations if size else KALDI_ITERATIONS
     plan = FullTraining(front_end, subsample, num_iters, num_gselect, min_gaussian_weight, remove_low_count_gaussians)
-    obtain(step, "full_ubm", [speech.key, initial_key, plan], partial(plan.train, speech, initial))
+    obtain(
+        step,
+        "full_ubm",
+        [speech.key, initial_key, plan],
+        partial(plan.train, speech, initial),
+        partial(install_model, watched=["final.ubm"]),
+    )
     return ""
