@@ -117,10 +117,13 @@ def test_a_task_that_cannot_start_fails(cluster, launch, tmp_path):
 def test_the_whole_recipe_gives_the_vectors_of_run_pl(cluster, tmp_path):
     data = synthetic_folder(tmp_path / "audio", 4, 3)
     options = "--nj", 3, "--num-gauss", 4
-    recipe(tmp_path / "local", data, *options, "--stop-stage", 4, extractor="ivector")
+    # With one thread for each job, as on the cluster. Other numbers of threads round differently, and EM carries that on.
+    recipe(
+        tmp_path / "local", data, *options, "--cmd", "run.pl --num-threads 1", "--stop-stage", 4, extractor="ivector"
+    )
     words = "--work", tmp_path / "far away", "--tag", "t", "--data", data, "--extractor", "ivector"
     output = cluster.ask(ROOT / "run.sh", *words, *options, "--cmd", f"{cluster.launcher} --mem 1G")
     assert "EER" in output, output
-    # Each side trains its own model, with other numbers of threads, and EM carries that rounding along.
-    assert_same_vectors(*(vectors(tmp_path / work / "exp/t/embedding.scp") for work in ("far away", "local")), 1e-3)
-    assert "# Running on" in (tmp_path / "far away/exp/t/log/extract_embeddings.3.log").read_text()
+    assert_same_vectors(*(vectors(tmp_path / work / "exp/t/embedding.scp") for work in ("far away", "local")))
+    for log in ("log/extract_embeddings.3", "full_ubm/log/update.0.1", "log/choose_backend.1", "log/make_report.1"):
+        assert "# Running on" in (tmp_path / f"far away/exp/t/{log}.log").read_text()

@@ -40,7 +40,8 @@ class Jobs:
     @property
     def is_in_process(self) -> bool:
         """Whether a single job may as well run in this process: the launcher is our own run.pl."""
-        return self.is_local and not self.num_threads and _users_launcher(self.words()[0]) is None
+        has_thread_limit = self.num_threads or self.option("--num-threads")
+        return self.is_local and not has_thread_limit and _users_launcher(self.words()[0]) is None
 
     def alone(self) -> Self:
         return dataclasses.replace(self, nj=1)
