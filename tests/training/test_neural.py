@@ -81,13 +81,35 @@ def test_the_layouts_of_musan_and_rirs(tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "processes"), [("ecapa", 2), ("xvector", 1)])
-def test_training_learns_and_exports(audio, tmp_path, kind, processes):
+def test_a_trained_network_separates_real_speakers_that_it_never_heard(shared, tmp_path, kind, processes):
+    """Beside the same network after one step: even random weights tell speakers apart better than chance."""
+    sizes = "--channels=64 --bottleneck=32 --res2net-scale=4 --embedding-dim=64 --batch-size=32 --chunk-frames=100"
+    results = []
+    for steps in (1, 300):
+        settings = f"{sizes} --learning-rate=0.005 --speeds=1 --validation-share=0.08 --num-processes={processes}"
+        words = (
+            "--train",
+            shared / "speechocean/train",
+            "--train-config",
+            conf(tmp_path, f"{settings} --max-steps={steps}"),
+        )
+        plain = "--backend", "cosine", "--score-norm", "none"
+        recipe(tmp_path, shared / "speechocean/eval", *words, *plain, extractor=f"train-{kind}")
+        results.append(json.loads((tmp_path / "exp/t/results.json").read_text()))
+    untrained, trained = results
+    assert trained["held_out"]
+    assert trained["eer"] < untrained["eer"] / 2
+    assert trained["intervals"]["eer"][1] < untrained["intervals"]["eer"][0]
+
+
+@pytest.mark.parametrize(("kind", "processes"), [("ecapa", 2), ("xvector", 1)])
+def test_training_with_every_corruption_reports_and_exports(audio, tmp_path, kind, processes):
     rng = np.random.default_rng(0)
     write_audio(tmp_path / "noise/a.wav", rng.normal(0, 0.1, 90000))
     write_audio(tmp_path / "rirs/a.wav", rng.normal(0, 0.1, 2000) * np.exp(-np.arange(2000) / 200))
     settings = conf(
         tmp_path,
-        f"--max-steps=100 --num-processes={processes} --telephone=true --final-share=0.05 "
+        f"--max-steps=40 --num-processes={processes} --telephone=true --final-share=0.05 "
         "--final-chunk-frames=80 --scale=10 --margin=0.02 --final-margin=0.03",
     )
     words = "--train-config", settings, "--noise", tmp_path / "noise", "--rirs", tmp_path / "rirs"
@@ -95,7 +117,6 @@ def test_training_learns_and_exports(audio, tmp_path, kind, processes):
     exp = tmp_path / "exp/t"
     assert f"in {processes} processes" in (exp / "extractor/log/train.1.log").read_text()
     history = json.loads((exp / "extractor/history.json").read_text())
-    assert np.mean([point["loss"] for point in history[-5:]]) < np.log(18) * 0.9  # chance among 6 speakers at 3 speeds
     assert history[-1]["eer"] is not None
     assert "training loss" in (exp / "report.html").read_text()
     assert "Stage" not in recipe(tmp_path, audio, *words, extractor=f"train-{kind}").text
