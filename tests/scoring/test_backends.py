@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_curve
 
 from tests.support import recipe, run, synthetic_folder, table, vectors, write_audio
@@ -106,7 +107,13 @@ def test_the_steps_chain_and_refuse_another_models_vectors(exp, tmp_path):
     run("steps/make_cohort.sh", "--norm", "s-norm", exp / "train", folder, folder)
     run("steps/calibrate_scores.sh", exp, folder, folder)
     assert "plda + s-norm: EER" in run("steps/score.sh", folder, exp, tmp_path / "out").stdout
-    assert json.loads((tmp_path / "out/results.json").read_text())["cllr"] < 0.5
+    # It was calibrated on these very trials, so no straight line through the scores can do better.
+    rows = [line.split() for line in (tmp_path / "out/scores").read_text().splitlines()]
+    speakers, scores = table(exp / "utt2spk"), scores_in(tmp_path / "out/scores")[:, None]
+    same = np.array([speakers[left] == speakers[right] for left, right, _ in rows])
+    chances = LogisticRegression(C=1e6, class_weight="balanced").fit(scores, same).predict_proba(scores)
+    best_line = log_loss(same, chances, sample_weight=np.where(same, 1 / same.mean(), 1 / (~same).mean())) / np.log(2)
+    assert json.loads((tmp_path / "out/results.json").read_text())["cllr"] <= best_line + 1e-3
     shutil.copy(exp / "embedding.scp", tmp_path)
     (tmp_path / "made_by.json").write_text('{"fingerprint": "other"}')
     assert "one extractor" in run("steps/score.sh", folder, tmp_path, tmp_path / "out", status=1).text
