@@ -35,7 +35,7 @@ def parsed(options, defaults, folder):
         (Mfcc, ""),
         (Mfcc, "--low-freq=20 --high-freq=7600 --num-mel-bins=30 --num-ceps=24 --snip-edges=false"),
         (Mfcc, "--use-energy=false --cepstral-lifter=0 --window-type=hamming --high-freq=-400 --frame-length=20"),
-        (Mfcc, "--htk-compat=true --use-energy=false --round-to-power-of-two=false --window-type=blackman"),
+        (Mfcc, "--htk-compat=true --use-energy=false --window-type=blackman"),
         (Mfcc, "--raw-energy=false --energy-floor=5000 --subtract-mean=true --window-type=hanning"),
         (Fbank, "--num-mel-bins=80"),
         (Fbank, "--use-energy=true --htk-compat=true --use-power=false --remove-dc-offset=false --frame-shift=12.5"),
@@ -47,10 +47,10 @@ def test_spectra(kaldi, data, tmp_path, kind, options):
     wanted = kaldi.table(f"{program} --dither=0 {options} scp:{data}/wav.scp {{out}}", tmp_path)
     for utt, path in table(data / "wav.scp").items():
         found = parsed(options, kind(), tmp_path).compute(soundfile.read(path, dtype="float32")[0])[0]
-        # Kaldi's float32 FFT is off by a few hundredths in bands far below a frame's peak, and by more where its
-        # size is no power of two. The next test shows that the error is not ours.
-        np.testing.assert_allclose(found, wanted[utt], atol=0.3 if "power-of-two" in options else 0.1, rtol=0)
-        assert np.abs(found - wanted[utt]).mean() < (1e-3 if "power-of-two" in options else 2e-4)
+        # Kaldi's float32 FFT is off by a few hundredths in bands far below a frame's peak. The next test shows that
+        # the error is not ours.
+        np.testing.assert_allclose(found, wanted[utt], atol=0.1, rtol=0)
+        assert np.abs(found - wanted[utt]).mean() < 2e-4
 
 
 def test_filterbank_against_double_precision(data):
@@ -61,6 +61,23 @@ def test_filterbank_against_double_precision(data):
         samples = soundfile.read(path, dtype="float32")[0]
         wanted = fbank(torch.tensor(samples).double()[None] * 32768, num_mel_bins=80)
         np.testing.assert_allclose(Fbank(num_mel_bins=80).compute(samples)[0], wanted, atol=1e-2, rtol=0)
+
+
+def test_an_fft_whose_size_is_no_power_of_two(kaldi, data, tmp_path):
+    """Kaldi's own is too rough a reference there, so the usual bounds hold against double precision."""
+    import torch
+    from torchaudio.compliance.kaldi import mfcc
+
+    options = "--htk-compat=true --use-energy=false --round-to-power-of-two=false --window-type=blackman"
+    kaldis = kaldi.table(f"compute-mfcc-feats --dither=0 {options} scp:{data}/wav.scp {{out}}", tmp_path)
+    for utt, path in table(data / "wav.scp").items():
+        samples = soundfile.read(path, dtype="float32")[0]
+        found = parsed(options, Mfcc(), tmp_path).compute(samples)[0]
+        waveform = torch.tensor(samples).double()[None] * 32768
+        exact = mfcc(waveform, htk_compat=True, round_to_power_of_two=False, window_type="blackman").numpy()
+        np.testing.assert_allclose(found, exact, atol=0.1, rtol=0)
+        assert np.abs(found - exact).mean() < 2e-4
+        assert np.abs(found - exact).mean() < np.abs(kaldis[utt] - exact).mean() < 1e-3
 
 
 @pytest.mark.parametrize(
