@@ -6,15 +6,17 @@ import signal
 import subprocess
 import time
 
+import kaldiio
+import numpy as np
 import pytest
 
 from tests.peers.places import ROOT, Missing
 from tests.peers.schedulers import wait_for
-from tests.support import computed, data_dir, recipe, run, synthetic_folder, vectors
+from tests.support import assert_same_vectors, computed, data_dir, recipe, run, synthetic_folder, vectors
 
 pytestmark = pytest.mark.slow
 OPTIONS = ("--nj", "2", "--num-gauss", "4")
-OUTPUTS = ("embedding.ark", "spk_embedding.ark", "num_utts.ark", "utt2spk", "skipped", "scores", "extractor/final.ie")
+OUTPUTS = ("num_utts.ark", "utt2spk", "skipped", "extractor/final.ie", "extractor/final.ubm")
 
 
 def start(work, data, *words, extractor="ivector"):
@@ -23,7 +25,19 @@ def start(work, data, *words, extractor="ivector"):
 
 
 def outputs(work):
-    return {name: (work / "exp/t" / name).read_bytes() for name in OUTPUTS}
+    exp = work / "exp/t"
+    numbers = {name: dict(kaldiio.load_ark(str(exp / name))) for name in ("embedding.ark", "spk_embedding.ark")}
+    rows = map(str.split, (exp / "scores").read_text().splitlines())
+    numbers["scores"] = {(left, right): np.float64(score) for left, right, score in rows}
+    return {name: (exp / name).read_bytes() for name in OUTPUTS}, numbers
+
+
+def assert_same_outputs(work, wanted):
+    """After a kill the rest of the utterances come in other batches, which changes an i-vector's last bits as nj does."""
+    files, numbers = outputs(work)
+    assert [name for name in OUTPUTS if files[name] != wanted[0][name]] == []
+    for name, values in numbers.items():
+        assert_same_vectors(values, wanted[1][name])
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +64,7 @@ def test_sigkill_at_thirty_seeded_moments(undisturbed, tmp_path):
             for scp in work.rglob("*.scp"):
                 assert scp.name == "wav.scp" or vectors(scp)  # whatever is there is whole
         recipe(work, data, *OPTIONS, extractor="ivector")
-        assert outputs(work) == wanted
+        assert_same_outputs(work, wanted)
         assert not [path for path in work.rglob("*") if path.match(".*.draft") or path.match("partial.*")]
 
 
@@ -67,7 +81,7 @@ def test_a_full_disk(undisturbed, tmp_path):
             assert "No space left" in text or "disk is full" in text, text
         subprocess.run(["mount", "-o", "remount,size=100m", tmp_path], check=True)
         recipe(tmp_path, data, *OPTIONS, extractor="ivector")
-        assert outputs(tmp_path) == wanted
+        assert_same_outputs(tmp_path, wanted)
     finally:
         subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
