@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import soundfile
 
-from benchmarks.measure import campplus, compare, measure, published_ecapa, run_parts
+from benchmarks.measure import apart, campplus, compare, measure, published_ecapa, run_parts
 from tests.peers.places import ROOT, SHARED
 from tests.support import cosine, vectors
 
@@ -49,9 +49,15 @@ def ours(work, tag, model, *words, data=EVAL):
     )
 
 
+def as_on_the_hub(work):
+    from tests.peers import models
+
+    return models.loadable(models.published_ecapa(), work)
+
+
 def ecapa(work):
     model = published_ecapa()
-    theirs = measure(sys.executable, "-m", "benchmarks.neural", "--loop", "speechbrain", model)
+    theirs = measure(sys.executable, "-m", "benchmarks.neural", "--loop", "speechbrain", apart(as_on_the_hub, work))
     for precision in ("float32", "int8"):
         compare(
             f"ECAPA, {precision}",

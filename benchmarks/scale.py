@@ -113,8 +113,8 @@ def bookkeeping(work):
         cost = measure(*command)
         seconds, gigabytes = np.array(re.findall(r"jobs: (\S+) (\S+)", cost.output), float).T
         print(
-            f"{count} utterances: {cost.seconds - seconds.sum():.0f} s outside the jobs "
-            f"and {seconds.sum():.0f} s in them, {cost.gigabytes:.2f} GB; the jobs of each step take {gigabytes.round(2).tolist()} GB; "
+            f"{count} utterances: {cost.seconds - seconds.sum():.0f} s outside the jobs and {seconds.sum():.0f} s in",
+            f"them, {cost.gigabytes:.2f} GB; the jobs of each step take {gigabytes.round(2).tolist()} GB;",
             f"a rerun {measure(*command)}",
             flush=True,
         )

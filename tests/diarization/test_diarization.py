@@ -91,6 +91,7 @@ def test_silence_a_second_and_one_speaker(recordings, campplus, tmp_path):
     assert not (tmp_path / "out.rttm").read_text()
 
 
+@pytest.mark.slow
 def test_the_step_scores_resumes_and_feeds_the_recipe(recordings, campplus, tmp_path):
     words = (
         "steps/diarize.sh",
@@ -137,6 +138,7 @@ def test_given_segments_counts_and_plda(shared, recordings, tmp_path):
     assert results["confusion"] < 0.1
 
 
+@pytest.mark.slow
 def test_enrolled_names(shared, recordings, campplus, tmp_path):
     store, known = voxstage.Store(tmp_path / "s", campplus), sorted(shared.glob("speechocean/eval/*"))[1]
     store.enroll("Ann Lee", sorted(known.iterdir())[:4])

@@ -118,6 +118,7 @@ def test_other_files_and_later_versions_are_left_alone(tmp_path):
         assert (tmp_path / name).read_bytes() == before
 
 
+@pytest.mark.slow
 def test_real_voices(shared, campplus, tmp_path):
     store, folders = voxstage.Store(tmp_path / "s", campplus), sorted(shared.glob("speechocean/eval/*"))
     for folder in sorted(shared.glob("speechocean/train/*")):

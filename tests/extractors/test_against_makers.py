@@ -9,6 +9,8 @@ from tests.peers import models
 from tests.support import cosine, recipe, run, vectors
 from voxstage.extractors.tdnn.padded import PaddedNetwork
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def speech(shared):
@@ -48,6 +50,17 @@ def test_speechbrain_on_the_tuned_path(shared, speech, tmp_path, name):
             <= cosine(through_recipe(tmp_path, shared, speech, folder, "--precision", "int8"), wanted).min()
             < 1 - 1e-7
         )
+
+
+def test_the_published_ecapa(shared, speech, published_ecapa, tmp_path):
+    """SpeechBrain's own run takes a second a clip, so it gets every third."""
+    found = through_recipe(tmp_path, shared, speech, published_ecapa)
+    assert_match(
+        found[::3],
+        map(models.speechbrain_encoder(models.loadable(published_ecapa, tmp_path)), list(speech.values())[::3]),
+    )
+    rough = through_recipe(tmp_path, shared, speech, published_ecapa, "--precision", "int8")
+    assert 0.995 <= cosine(rough, found).min() < 1 - 1e-7
 
 
 @pytest.mark.parametrize(("name", "std_norm"), [("resnet", False), ("xvect", True)])

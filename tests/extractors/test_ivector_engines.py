@@ -9,7 +9,7 @@ from scipy.stats import multivariate_normal
 
 from voxstage.extractors.ivector import engine as engines
 from voxstage.extractors.ivector.alignment import Aligner, Pruning
-from voxstage.extractors.ivector.subspace import Subspace, statistics
+from voxstage.extractors.ivector.subspace import Subspace, Triangle, statistics
 from voxstage.kaldi.models import FullGmm, TotalVariability
 from voxstage.training import total_variability, ubm
 from voxstage.training.sizing import choose_size
@@ -33,33 +33,54 @@ def subspace(engine):
     return Subspace(dataclasses.replace(MODEL, loadings=MODEL.loadings.copy()), engine)
 
 
+def posteriors_of(frames, covariances):
+    pairs = zip(UBM.means, covariances, strict=True)
+    scores = [multivariate_normal(mean, covariance).logpdf(frames) for mean, covariance in pairs]
+    return softmax(np.reshape(scores, (40, -1)).T + np.log(UBM.weights), axis=1)
+
+
 def textbook(frames):
-    scores = [
-        multivariate_normal(mean, np.linalg.inv(precision)).logpdf(frames)
-        for mean, precision in zip(UBM.means, UBM.precisions, strict=True)
-    ]
-    posteriors = softmax(np.reshape(scores, (40, -1)).T + np.log(UBM.weights), axis=1)
+    """The frames' posteriors, and the mean (less the prior's) and the covariance of the i-vector."""
+    posteriors = posteriors_of(frames, np.linalg.inv(UBM.precisions))
     scaled, prior = MODEL.precisions @ MODEL.loadings, MODEL.prior_offset * np.eye(30)[0]
-    precision = np.eye(30) + np.einsum("c,cdr,cds->rs", posteriors.sum(0), MODEL.loadings, scaled)
-    return np.linalg.solve(precision, prior + np.einsum("cd,cdr->r", posteriors.T @ frames, scaled)) - prior
+    covariance = np.linalg.inv(np.eye(30) + np.einsum("c,cdr,cds->rs", posteriors.sum(0), MODEL.loadings, scaled))
+    return posteriors, covariance @ (prior + np.einsum("cd,cdr->r", posteriors.T @ frames, scaled)) - prior, covariance
 
 
 def test_ivectors(engine):
     aligned, space = Aligner(UBM, Pruning(40, 0), engine).align(UTTERANCES), subspace(engine)
     found = np.concatenate([space.ivectors(batch) for batch in space.batches(statistics(*pair) for pair in aligned)])
-    np.testing.assert_allclose(found, list(map(textbook, UTTERANCES)), atol=1e-3)
+    np.testing.assert_allclose(found, [textbook(frames)[1] for frames in UTTERANCES], atol=1e-3)
 
 
-def test_training_statistics_do_not_depend_on_the_engine(engine):
-    def totals(engine):
-        result = total_variability.empty_totals(40, 5, 30)
-        total_variability.accumulate(subspace(engine), Aligner(UBM, Pruning(), engine).align(UTTERANCES[:3]), result)
-        result["scatter"], result["prior_scatter"] = result["scatter"][:, :30], result["prior_scatter"][:30]
-        return result | {"diagonal": ubm.diag_statistics(UBM.to_diagonal(), UTTERANCES[:3], engine)["moments"]}
+def test_the_extractors_training_statistics(engine):
+    found = total_variability.empty_totals(40, 5, 30)
+    total_variability.accumulate(subspace(engine), Aligner(UBM, Pruning(40, 0), engine).align(UTTERANCES[:3]), found)
+    for name in ("scatter", "prior_scatter"):
+        packed = np.atleast_2d(found[name])
+        found[name] = np.triu(Triangle(30).unpack(packed, np.zeros((len(packed), 30, 30))))
+    wanted = dict.fromkeys(found, 0)
+    for frames in UTTERANCES[:3]:
+        posteriors, mean, covariance = textbook(frames)
+        second = np.triu(covariance + np.outer(mean, mean))
+        padded = np.column_stack([frames, np.ones(len(frames))])
+        wanted["scatter"] += posteriors.sum(0)[:, None, None] * second
+        wanted["weighted"] += np.outer(posteriors.sum(0), mean)
+        wanted["cross"] += np.einsum("tc,td,r->cdr", posteriors, frames, mean)
+        wanted["moments"] += np.einsum("tc,td,te->cde", posteriors, padded, padded)
+        wanted["prior_scatter"] += second[None]
+        wanted["prior_sum"] += mean
+        wanted["utterances"] += 1
+    for name, values in wanted.items():
+        np.testing.assert_allclose(found[name], values, rtol=1e-3, atol=1e-2, err_msg=name)
 
-    found = totals(engine)
-    for name, wanted in totals(engines.Engine()).items():
-        np.testing.assert_allclose(found[name], wanted, rtol=1e-3, atol=1e-2)
+
+def test_the_diagonal_ubms_training_statistics(engine):
+    gmm, frames = UBM.to_diagonal(), np.concatenate(UTTERANCES[:3])
+    wanted = posteriors_of(frames, gmm.variances).T @ np.column_stack([frames, frames**2, np.ones(len(frames))])
+    np.testing.assert_allclose(
+        ubm.diag_statistics(gmm, UTTERANCES[:3], engine)["moments"], wanted, rtol=1e-3, atol=1e-2
+    )
 
 
 @pytest.mark.parametrize("columns", [20, 100, 512, 2048])

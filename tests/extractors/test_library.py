@@ -203,6 +203,7 @@ def test_checkpoints_are_read_as_torch_reads_them_and_run_no_code(tmp_path):
     assert not (tmp_path / "hit").exists()
 
 
+@pytest.mark.slow
 def test_the_default_model_is_fetched_once_and_then_works_offline(small_ecapa, tmp_path, monkeypatch):
     audio, commit = synthetic_folder(tmp_path / "audio", 2, 2), "ab" * 20
     env = os.environ | {

@@ -11,6 +11,8 @@ from tests.peers.places import ROOT
 from tests.peers.schedulers import MAX_ARRAY, GridEngine, Slurm, running, wait_for
 from tests.support import assert_same_vectors, recipe, synthetic_folder, vectors
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=[Slurm, GridEngine])
 def cluster(request):
@@ -117,7 +119,7 @@ def test_a_task_that_cannot_start_fails(cluster, launch, tmp_path):
 def test_the_whole_recipe_gives_the_vectors_of_run_pl(cluster, tmp_path):
     data = synthetic_folder(tmp_path / "audio", 4, 3)
     options = "--nj", 3, "--num-gauss", 4
-    # With one thread for each job, as on the cluster. Other numbers of threads round differently, and EM carries that on.
+    # One thread for each job, as on the cluster. Other numbers of threads round differently, and EM carries that on.
     recipe(
         tmp_path / "local", data, *options, "--cmd", "run.pl --num-threads 1", "--stop-stage", 4, extractor="ivector"
     )

@@ -26,6 +26,7 @@ def size(folder):
     return sum(path.stat().st_size for path in folder.rglob("*.ark"))
 
 
+@pytest.mark.slow
 def test_clean_frees_what_no_experiment_uses(tmp_path, audio, exp, prepared):
     (conf := tmp_path / "mfcc.conf").write_text("--num-ceps=20\n")
     recipe(tmp_path, audio, *VECTORS, "--tag", "deleted", "--mfcc-config", conf)

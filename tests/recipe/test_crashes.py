@@ -33,7 +33,7 @@ def outputs(work):
 
 
 def assert_same_outputs(work, wanted):
-    """After a kill the rest of the utterances come in other batches, which changes an i-vector's last bits as nj does."""
+    """After a kill the rest come in other batches, which changes an i-vector's last bits as another nj does."""
     files, numbers = outputs(work)
     assert [name for name in OUTPUTS if files[name] != wanted[0][name]] == []
     for name, values in numbers.items():

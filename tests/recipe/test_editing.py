@@ -39,6 +39,7 @@ def protocol(home):
     return json.loads((home / "exp/mine/results.json").read_text())["protocol"]
 
 
+@pytest.mark.slow
 def test_edited_tables_stand_until_the_data_changes_and_are_then_kept(home):
     subprocess.run(["bash", "-ec", example("Change the prepared tables")], cwd=home, check=True, capture_output=True)
     prepared, merged = home / "data/mine.prepared/data", {"s0": "3", "s1": "6", "s3": "3"}
@@ -57,6 +58,7 @@ def test_edited_tables_stand_until_the_data_changes_and_are_then_kept(home):
     assert (home / backup / "utt2spk").read_text() == edited
 
 
+@pytest.mark.slow
 def test_an_inserted_stage_is_what_the_later_ones_work_on(home):
     run_sh(home)
     frames = table(home / "data/mine.prepared/data/utt2num_frames")

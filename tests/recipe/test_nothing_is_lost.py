@@ -69,6 +69,7 @@ def test_runs_that_differ_in_their_results_get_different_default_tags(tmp_path, 
     assert default_tag(tmp_path, trials=tmp_path / "copy", nj=7, device="cpu", stop_stage=3) == tags[1]
 
 
+@pytest.mark.slow
 def test_another_trial_list_from_stage_6_keeps_both_results_and_the_edits(tmp_path, audio):
     words = "run.sh", "--work", tmp_path, "--data", audio, *STATS
     first = experiment(run(*words))

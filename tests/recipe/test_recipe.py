@@ -31,6 +31,7 @@ from voxstage.corpus.synthetic import utterance
 MEANS = ("--stop-stage", 4)
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     text = run("run.sh", "--work", tmp_path).text
     results = json.loads((tmp_path / "exp/demo/results.json").read_text())
@@ -89,6 +90,7 @@ def test_silent_and_short_utterances_are_skipped(tmp_path, audio, exp, jobs):
     assert table(exp / "num_utts.ark") == {"s0": "3", "s1": "3", "s2": "3"}
 
 
+@pytest.mark.slow
 def test_bad_audio_is_named_and_good_work_is_kept(tmp_path, audio, exp):
     (audio / "s0/1.wav").write_bytes((audio / "s0/1.wav").read_bytes()[:9000])
     wav = [f"{path.parent.name}-{path.stem} {path}" for path in audio.glob("*/*")] + [
@@ -113,6 +115,7 @@ def test_bad_audio_is_named_and_good_work_is_kept(tmp_path, audio, exp):
     assert states(exp)[6].startswith("failed")
 
 
+@pytest.mark.slow
 def test_a_rerun_does_only_what_changed(tmp_path, audio, exp):
     def rerun(*words):
         result = recipe(tmp_path, audio, *MEANS, *words)
@@ -146,6 +149,7 @@ def test_a_rerun_does_only_what_changed(tmp_path, audio, exp):
     assert_same_vectors(dict(kaldiio.load_ark(str(exp / "embedding.ark"))), dithered, 0)
 
 
+@pytest.mark.slow
 def test_segments_labels_and_pipes_are_tracked(tmp_path, audio, exp):
     tables = {
         "wav_scp": [f"a {audio}/s0/0.wav", f"b cat '{audio}/s1/0.wav' |"],
@@ -165,6 +169,7 @@ def test_segments_labels_and_pipes_are_tracked(tmp_path, audio, exp):
     assert rerun() == 1
 
 
+@pytest.mark.slow
 def test_existing_features_without_audio(tmp_path, audio, exp):
     run("local/prepare_data.sh", audio, data := tmp_path / "d")
     run("steps/make_mfcc.sh", data, tmp_path / "log", tmp_path / "mfcc")
@@ -174,6 +179,7 @@ def test_existing_features_without_audio(tmp_path, audio, exp):
     assert_same_vectors(vectors(exp / "embedding.scp"), vectors(tmp_path / "from_audio/exp/t/embedding.scp"))
 
 
+@pytest.mark.slow
 def test_a_model_made_from_unknown_features_takes_audio_once_it_is_told_their_options(tmp_path, audio, exp):
     run("local/prepare_data.sh", audio, data := tmp_path / "d")
     run("steps/make_mfcc.sh", data)
@@ -186,6 +192,7 @@ def test_a_model_made_from_unknown_features_takes_audio_once_it_is_told_their_op
     assert_same_vectors(vectors(tmp_path / "out/embedding.scp"), vectors(exp / "embedding.scp"))
 
 
+@pytest.mark.slow
 def test_nothing_to_score_ends_well(tmp_path, audio):
     assert "no speaker labels" in recipe(tmp_path, audio / "s0").stdout
     assert "one speaker" in recipe(tmp_path, synthetic_folder(tmp_path / "one", 1)).stdout
@@ -240,6 +247,7 @@ def test_bad_options(tmp_path, audio, words, message):
     assert message in recipe(tmp_path, audio, *words, status=1).text
 
 
+@pytest.mark.slow
 def test_planning_never_imports_torch(tmp_path, audio, small_ecapa):
     """Nor does any job of ECAPA's tuned path. Every process of the run notes that it started, and any such import."""
     (tmp_path / "sitecustomize.py").write_text(
@@ -257,6 +265,7 @@ def test_planning_never_imports_torch(tmp_path, audio, small_ecapa):
     assert "torch [" in (tmp_path / "notes").read_text()
 
 
+@pytest.mark.slow
 def test_the_data_gets_the_front_end_that_the_training_features_record(tmp_path, audio, exp):
     (conf := tmp_path / "phone.conf").write_text(
         (ROOT / "conf/mfcc.conf").read_text() + "--low-freq=300\n--high-freq=3400\n"
@@ -275,6 +284,7 @@ def test_the_data_gets_the_front_end_that_the_training_features_record(tmp_path,
     assert_same_vectors(vectors(exp / "embedding.scp"), wanted)
 
 
+@pytest.mark.slow
 def test_a_sites_own_launcher_on_the_path_runs_every_heavy_step(tmp_path, audio):
     (tmp_path / "site").mkdir()
     (own := tmp_path / "site/run.pl").write_text(

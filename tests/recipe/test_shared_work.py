@@ -35,6 +35,7 @@ def alone(path):
     return voxstage.load("mfcc-stats").embed_files([path])[0]
 
 
+@pytest.mark.slow
 def test_another_tag_a_chmod_and_a_linked_or_moved_corpus_compute_nothing(tmp_path, audio, exp):
     assert work_done(recipe(tmp_path, audio, *VECTORS)) == (9, 9)
     subprocess.run(["chmod", "-R", "g+w", tmp_path], check=True)

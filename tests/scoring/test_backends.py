@@ -35,6 +35,7 @@ def exp(shared, tmp_path_factory):
     return work / "exp/t"
 
 
+@pytest.mark.slow
 def test_the_default_is_chosen_on_the_training_speakers_and_helps(exp):
     results = json.loads((exp / "results.json").read_text())
     systems = {system["backend"]: system for system in results["systems"]}
@@ -48,6 +49,7 @@ def test_the_default_is_chosen_on_the_training_speakers_and_helps(exp):
     assert not re.search(r'(src|href)="[^#]', report)
 
 
+@pytest.mark.slow
 def test_lda_plda_adaptation_and_eer_agree_with_kaldi(exp, kaldi, tmp_path):
     train, speakers, utts = exp / "train", list(table(exp / "spk2utt")), table(exp / "utt2spk")
     (trials := tmp_path / "trials").write_text(
@@ -101,6 +103,7 @@ def test_lda_plda_adaptation_and_eer_agree_with_kaldi(exp, kaldi, tmp_path):
     np.testing.assert_allclose(adapted.psi, read_plda(ours / "adapted").psi, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_steps_chain_and_refuse_another_models_vectors(exp, tmp_path):
     run("steps/train_backend.sh", exp / "train", folder := tmp_path / "backend")
     run("steps/adapt_plda.sh", exp, folder, folder)
@@ -119,6 +122,7 @@ def test_the_steps_chain_and_refuse_another_models_vectors(exp, tmp_path):
     assert "one extractor" in run("steps/score.sh", folder, tmp_path, tmp_path / "out", status=1).text
 
 
+@pytest.mark.slow
 def test_enrolment_sets_voxceleb_lists_and_a_wrong_label(tmp_path):
     audio, enrol = synthetic_folder(tmp_path / "audio", 4, 4), tmp_path / "enrol"
     write_audio(audio / "s0/stray.wav", utterance(3, 9))
@@ -230,6 +234,7 @@ def test_cavg_by_hand():
     assert found.confusion.counts == [[1, 1, 0], [0, 1, 0], [0, 0, 1]]
 
 
+@pytest.mark.slow
 def test_languages_with_whisper(shared, tmp_path):
     from tests.peers.models import hub
 
@@ -242,6 +247,7 @@ def test_languages_with_whisper(shared, tmp_path):
     assert len(kaldiio.load_scp(str(exp / "lang_embedding.scp"))) == 7
 
 
+@pytest.mark.slow
 def test_languages_with_a_training_set_and_unlabelled_data(tmp_path):
     train = synthetic_folder(tmp_path / "train", 2, 6)
     write_audio(tmp_path / "new/clip.wav", utterance(1, 30))

@@ -92,6 +92,7 @@ def test_language_means_are_true_means(system, kaldi, tmp_path):
     assert table(tmp_path / "found/num_utts.ark") == {"l0": "40", "l1": "40"}
 
 
+@pytest.mark.slow
 def test_kaldi_uses_our_features_and_our_model(system, kaldi, tmp_path):
     kind, source, _, _ = system
     data = tmp_path / "data"
@@ -161,7 +162,7 @@ def test_one_iteration_of_each_em_equals_kaldis(system, kaldi, tmp_path):
     totals = ubm.full_statistics(Aligner(full, Pruning(32, 0), Engine()), frames)
     found, wanted = ubm.update_full(full, totals, 1e-5, remove=False), read_full_gmm(tmp_path / "next.ubm")
     np.testing.assert_allclose(found.means, wanted.means, atol=1e-2)
-    assert np.median(cosine(found.precisions.reshape(32, -1), wanted.precisions.reshape(32, -1))) > 0.9999
+    assert cosine(found.precisions.reshape(32, -1), wanted.precisions.reshape(32, -1)).min() > 0.9999
 
     totals = total_variability.empty_totals(*full.means.shape, 30)
     subspace = Subspace(read_extractor(model / "final.ie"), Engine())

@@ -80,6 +80,7 @@ def test_the_layouts_of_musan_and_rirs(tmp_path):
     assert sounds.responses == paths[3:4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "processes"), [("ecapa", 2), ("xvector", 1)])
 def test_a_trained_network_separates_real_speakers_that_it_never_heard(shared, tmp_path, kind, processes):
     """Beside the same network after one step: even random weights tell speakers apart better than chance."""
@@ -102,6 +103,7 @@ def test_a_trained_network_separates_real_speakers_that_it_never_heard(shared, t
     assert trained["intervals"]["eer"][1] < untrained["intervals"]["eer"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "processes"), [("ecapa", 2), ("xvector", 1)])
 def test_training_with_every_corruption_reports_and_exports(audio, tmp_path, kind, processes):
     rng = np.random.default_rng(0)
@@ -125,6 +127,7 @@ def test_training_with_every_corruption_reports_and_exports(audio, tmp_path, kin
     np.testing.assert_allclose(found, vectors(exp / "embedding.scp")["s0-0"], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_killed_training_goes_on_to_the_same_weights(audio, tmp_path):
     words = [
         "--train-config",
@@ -153,6 +156,7 @@ def test_a_killed_training_goes_on_to_the_same_weights(audio, tmp_path):
         np.testing.assert_array_equal(resumed[name], whole[name])
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_the_model_and_keeps_its_front_end(audio, small_ecapa, tmp_path):
     settings = conf(tmp_path, "--max-steps=1 --learning-rate=0.0001 --speeds=1")
     run("steps/train_ecapa.sh", "--init", small_ecapa, "--train-config", settings, audio, tmp_path / "tuned")
@@ -165,6 +169,7 @@ def test_fine_tuning_starts_from_the_model_and_keeps_its_front_end(audio, small_
     )
 
 
+@pytest.mark.slow
 def test_for_languages_speakers_are_held_out_and_every_language_is_trained_on(shared, tmp_path):
     words = "--task", "lid", "--train-config", conf(tmp_path, "--max-steps=2 --speeds=1,1.1"), "--stop-stage", 2
     recipe(tmp_path, shared / "languages", *words, extractor="train-ecapa")
@@ -175,6 +180,7 @@ def test_for_languages_speakers_are_held_out_and_every_language_is_trained_on(sh
     assert len({corpus.utt2lang[utt] for utt, speaker in corpus.utt2spk.items() if speaker not in held_out}) == 7
 
 
+@pytest.mark.slow
 def test_a_gpu_that_is_added_brings_the_full_size_which_then_stays(audio, tmp_path):
     (tmp_path / "conf").mkdir()
     for name, dim in (("train_xvector_small", 8), ("train_xvector", 16)):
