@@ -22,7 +22,7 @@ def back_up(directory: Path, names: Iterable[str], *, as_kaldi: bool = False) ->
 
     With `as_kaldi`, the first backup is `.backup` itself, where Kaldi's scripts keep a data directory's tables.
     """
-    draft = directory / f"{BACKUP}.draft"
+    draft = directory / f"{BACKUP}.partial"
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
     for name in names:

@@ -38,8 +38,14 @@ def atomic(path: Path, *, sync: bool = True, writer: str = "") -> Iterator[Binar
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(directory: Path) -> None:
+    """Those of a writer that was killed. The caller keeps other writers out."""
+    for draft in directory.glob(DRAFTS):
+        draft.unlink()
+
+
 def copy_file(source: Path, target: Path) -> None:
-    with source.open("rb") as original, atomic(target) as stream:
+    with source.open("rb") as original, atomic(target, writer=target.name) as stream:
         shutil.copyfileobj(original, stream)
 
 

@@ -50,6 +50,16 @@ def test_clean_frees_what_no_experiment_uses(tmp_path, audio, exp, prepared):
     assert "freed 0 B" in run("voxstage", "clean", tmp_path).stdout
 
 
+def test_clean_does_not_pass_an_edited_result_off_as_current(tmp_path, audio, exp):
+    recipe(tmp_path, audio, *VECTORS)
+    lines = (exp / "embedding.scp").read_text().splitlines(keepends=True)
+    (exp / "embedding.scp").write_text("".join(lines[:2]))
+    run("voxstage", "clean", tmp_path)
+    assert (exp / "embedding.scp").read_text() != "".join(lines[:2])  # they were moved to a smaller archive
+    recipe(tmp_path, audio, *VECTORS)
+    assert len(vectors(exp / "embedding.scp")) == 9
+
+
 def test_clean_leaves_the_work_of_a_step_that_has_not_finished(tmp_path, audio):
     recipe(tmp_path, audio, *VECTORS)
     write_audio(audio / "s0/new.wav", utterance(0, 9))

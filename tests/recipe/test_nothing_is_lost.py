@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ from tests.support import (
     vectors,
     write_audio,
 )
+from voxstage.backups import back_up
 from voxstage.cli.run_options import RunOptions
 from voxstage.corpus.synthetic import utterance
 from voxstage.kaldi.models import read_array
@@ -241,3 +243,22 @@ def test_a_calibration_that_fails_keeps_its_work(tmp_path):
     write_audio(others / "s0/bad.wav", utterance(0, 9))
     assert computed(run(*words), "extract") == 1
     assert not listed.parent.exists()
+
+
+def test_an_edited_list_of_features_is_kept_when_it_is_written_anew(tmp_path, audio, prepared):
+    recipe(tmp_path, audio, "--stop-stage", 1)
+    computed_vad = table(prepared / "vad.scp")
+    edit = "".join(f"{utt} {computed_vad['s0-0']}\n" for utt in computed_vad)
+    (prepared / "vad.scp").write_text(edit)
+    result = recipe(tmp_path, audio, "--stage", 1, "--stop-stage", 1)
+    assert f"a copy is in {prepared}/.backup" in result.text
+    assert (prepared / ".backup/vad.scp").read_text() == edit
+    assert table(prepared / "vad.scp") == computed_vad
+
+
+def test_a_backup_that_was_cut_off_does_not_stop_the_next_run(tmp_path, audio, prepared, monkeypatch):
+    recipe(tmp_path, audio, "--stop-stage", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(shutil, "copy2", Mock(side_effect=KeyboardInterrupt))
+        back_up(prepared, ["utt2spk"])
+    assert computed(recipe(tmp_path, audio, "--stop-stage", 1), "features") == 9

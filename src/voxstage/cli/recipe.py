@@ -10,7 +10,7 @@ from pathlib import Path
 
 from voxstage.cli.guard import follow_owner, run_guarded
 from voxstage.console import say
-from voxstage.files import DRAFTS
+from voxstage.files import remove_drafts
 from voxstage.jobs.cache import SHARED, Cache
 from voxstage.jobs.lock import acquire
 from voxstage.pipeline.experiment import Experiment, RunSettings
@@ -36,9 +36,7 @@ def begin(work: str, tag: str, first_stage: str, is_default_tag: str, settings: 
     experiment = Experiment(Path(work, "exp", tag), RunSettings.from_json(json.loads(settings)))
     acquire(LOCK_DESCRIPTOR, experiment.directory)
     Cache.find(experiment.directory, root=Path(work, SHARED)).create()
-    for draft in experiment.directory.glob(DRAFTS):
-        if draft.is_file():
-            draft.unlink()
+    remove_drafts(experiment.directory)
     first = int(first_stage)
     is_new = RunSettings.read(experiment.directory) is None
     if first > 0 and is_new and is_default_tag == "true" and _branch_off(experiment, Path(work)):

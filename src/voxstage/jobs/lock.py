@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from voxstage.errors import VoxstageError
-from voxstage.files import DRAFTS
+from voxstage.files import remove_drafts
 
 PATIENCE_SECONDS = 5  # for a run that was just killed to go away
 
@@ -29,8 +29,8 @@ def locked(directory: Path) -> Iterator[None]:
     directory.mkdir(parents=True, exist_ok=True)
     with (directory / ".lock").open("a") as stream:
         acquire(stream.fileno(), directory)
-        for draft in directory.glob(DRAFTS):
-            draft.unlink()
+        remove_drafts(directory)
+        remove_drafts(directory / "conf")
         yield
 
 

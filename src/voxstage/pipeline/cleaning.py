@@ -17,12 +17,14 @@ from voxstage.jobs.cache import MARK, PRIVATE, SHARED, Cache, owner_of
 from voxstage.jobs.cached_map import Context
 from voxstage.jobs.journal import ARCHIVE_NAME, SUFFIXES, Journal, entries_at, payloads, read_entries
 from voxstage.jobs.records import RECORDS, Phase, Record
+from voxstage.keys import content_digest
 from voxstage.pipeline.features import FIT, FITS
 from voxstage.pipeline.origin import FEATS, VAD, Origin, computed_tables
 from voxstage.pipeline.probes import FILE
 
 MAX_WASTE = 0.1  # the share of unused bytes above which an archive is rewritten
 ENTRY_OVERHEAD = 25  # a key and a space
+ELSEWHERE = ("", 0)  # stands for a location that is not in this cache
 LOCATION = re.compile(
     rb"(?P<id>\S+)\s+(?P<folder>.*)/(?P<archive>[^/]+\.ark):(?P<offset>\d+)(?P<rest>[^/]*)", re.DOTALL
 )
@@ -76,10 +78,9 @@ class Cleaning:
             for scp in folder.glob("*.scp")
             if scp.name != "wav.scp" and scp.is_file()
         }
-        own = [tables.get(folder / name, [("", 0)]) for name in (FEATS, VAD)]
-        are_ours = set(computed_tables(folder)) == {FEATS, VAD} and all(
-            name in archives for table in own for name, _ in table
-        )
+        own = [tables.get(folder / name, [ELSEWHERE]) for name in (FEATS, VAD)]
+        are_cached = all(name in archives for table in own for name, _ in table)
+        are_ours = are_cached and set(computed_tables(folder)) == {FEATS, VAD}
         if are_ours and (_is_orphan(folder) or (features and self._can_recompute(folder))):
             self.freed_data.append(folder)
             del tables[folder / FEATS], tables[folder / VAD]
@@ -125,8 +126,9 @@ class Cleaning:
         for path in self.wasteful:
             moved |= _compact(path, self.used[path.name])
         for scp in self.scps if moved else []:
+            before = content_digest(scp)
             _repoint(scp, moved)
-            _accept_change(scp, self.cache)
+            _accept_change(scp, self.cache, before=before)
         for path in self.wasteful:
             _delete(path)
         for folder in self.cache.root.glob("digests/*"):
@@ -135,13 +137,16 @@ class Cleaning:
 
 def _folders(cache: Cache) -> list[Path]:
     """All in the work folder, whose data/ and exp/ may be links, and those elsewhere that have used the cache."""
+    work = cache.user
+    experiments = (work / "data", work / "exp")
 
     def refuse(error: OSError) -> None:
-        raise error
+        """What an experiment uses must be known. Other folders, such as lost+found, may be closed."""
+        if any(map(Path(error.filename).is_relative_to, experiments)):
+            raise error
 
-    work = cache.user
     found = {path.resolve(): path for path in cache.users() if path.is_dir()}
-    for top in [work, *filter(Path.is_symlink, (work / "data", work / "exp"))]:
+    for top in [work, *filter(Path.is_symlink, experiments)]:
         for folder, below, _ in os.walk(top, onerror=refuse):
             below[:] = [name for name in below if not name.startswith(".") and Path(folder, name) != cache.root]
             found[Path(folder).resolve()] = Path(folder)
@@ -157,7 +162,7 @@ def _is_orphan(data: Path) -> bool:
 
 
 def _locations(scp: Path, cache: Cache) -> Iterator[tuple[str, int]]:
-    """The archive's name and the offset; an empty name for a line that cannot be about this cache.
+    """The archive's name and the offset, for each line.
 
     In the work folder the name alone counts, which is unique: the project may have moved since the file was written.
     A file elsewhere may be using the cache of the project that this one is a copy of, with the same names.
@@ -171,11 +176,10 @@ def _locations(scp: Path, cache: Cache) -> Iterator[tuple[str, int]]:
     with scp.open("rb") as stream:
         for line in filter(bytes.strip, stream):
             match = LOCATION.fullmatch(line.lstrip())
-            yield (
-                (sys.intern(os.fsdecode(match["archive"])), int(match["offset"]))
-                if match and is_ours(match["folder"])
-                else ("", 0)
-            )
+            if match and is_ours(match["folder"]):
+                yield sys.intern(os.fsdecode(match["archive"])), int(match["offset"])
+            else:
+                yield ELSEWHERE
 
 
 def _compact(archive: Path, offsets: set[int]) -> dict[tuple[str, int], str]:
@@ -197,18 +201,18 @@ def _repoint(scp: Path, moved: dict[tuple[str, int], str]) -> None:
             stream.write(match["id"] + b" " + os.fsencode(location) + match["rest"] if match and location else line)
 
 
-def _accept_change(table: Path, cache: Cache, only: str = "*") -> None:
-    """The table means what it did, so the steps that wrote it stay up to date."""
+def _accept_change(table: Path, cache: Cache, *, only: str = "*", before: str | None = None) -> None:
+    """The table means what it did, so the steps that wrote it stay up to date.
+
+    `before` is the key of its earlier content. A step that wrote something else still sees that it was edited.
+    """
     value = FILE.read(table, "", Context(cache, table.parent)).value
     for path in table.parent.glob(f"{RECORDS}/{only}.json"):
         record = Record.read(path)
         if record and record.step != "prepare_data":  # whose outputs show what the user has edited
-            record.outputs = [
-                dataclasses.replace(output, value=value, stamps={})
-                if (output.path, output.probe) == (table.name, FILE.name)
-                else output
-                for output in record.outputs
-            ]
+            for index, output in enumerate(record.outputs):
+                if (output.path, output.probe) == (table.name, FILE.name) and before in (None, output.value):
+                    record.outputs[index] = dataclasses.replace(output, value=value, stamps={})
             record.write(path)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from voxstage.features.frontend import FrontEnd
 from voxstage.jobs.options import Jobs
 from voxstage.jobs.records import MAX_STAMPS
-from voxstage.pipeline.features import FIT, FITS, Update, back_up_foreign_tables
+from voxstage.pipeline.features import FIT, FITS, Update, back_up_users_tables
 from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin
 from voxstage.pipeline.outcome import AudioOptions
 from voxstage.pipeline.recording import Step
@@ -22,7 +22,8 @@ def compute_tables(
 ) -> str:
     """Into the step's folder, with the logs `<log>.N.log`. Returns the summary."""
     data = step.directory
-    outcome, has_opaque_pipes = Update(data, front_end, tables, options).run(step.context(jobs, log.parent), log.name)
+    update = Update(data, front_end, tables, options, step.edited_outputs())
+    outcome, has_opaque_pipes = update.run(step.context(jobs, log.parent), log.name)
     step.recheck = has_opaque_pipes or bool(outcome.unreadable)
     step.wrote(*tables, editable=True)
     step.ensured(data, FIT, " ".join(tables), FITS, is_small=len(outcome.done) <= MAX_STAMPS)
@@ -34,7 +35,7 @@ def compute_tables(
 def leave_unstored(step: Step, origin: Origin) -> None:
     """Later steps then compute the features from the audio, as far as they need them."""
     data = step.directory
-    back_up_foreign_tables(data, (FEATS, VAD))
+    back_up_users_tables(data, (FEATS, VAD), step.edited_outputs())
     for name in (FEATS, VAD, BAD_LIST):
         (data / name).unlink(missing_ok=True)
     origin.write(data)

@@ -92,6 +92,7 @@ class Update:
     front_end: FrontEnd
     tables: tuple[str, ...]
     options: AudioOptions
+    edited: Sequence[str]  # the tables that have changed since they were computed
 
     def run(self, context: Context, label: str) -> tuple[Outcome, bool]:
         """Also gives whether only running the data's pipes can show that they are up to date."""
@@ -117,10 +118,11 @@ class Update:
         return Outcome.of(results, ((source.utt, _key(source, table)) for source in sources.items))
 
     def _publish(self, origin: Origin, sources: Sources, results: Results, outcome: Outcome) -> None:
-        if self.tables == (FEATS,):
-            self._retire_vad(sources)
-        else:
-            back_up_foreign_tables(self.data, self.tables)
+        outcomes = {table: self._outcome(results, sources, table) for table in self.tables[1:]}
+        outcomes[self.tables[0]] = outcome
+        undone = [name for name in self.tables if name in self.edited and not outcomes[name].is_in(self.data / name)]
+        if not (self.tables == (FEATS,) and self._retire_vad(sources)):
+            back_up_users_tables(self.data, self.tables, undone)
         before = Origin.read(self.data)
         kept = [name for name in before.computed if (self.data / name).exists()] if before else []
         channel = before.channel if before and FEATS not in self.tables and FEATS in kept else origin.channel
@@ -129,30 +131,31 @@ class Update:
             for table in self.tables:
                 (self.data / table).unlink(missing_ok=True)
         Origin(origin.front_end, channel, tuple(sorted({*kept, *self.tables}))).write(self.data)
-        outcome.write_scp(self.data / self.tables[0])
-        if self.tables == (FEATS, VAD):
-            self._outcome(results, sources, VAD).write_scp(self.data / VAD)
+        for table in self.tables:
+            outcomes[table].write_scp(self.data / table)
         if FEATS in self.tables:
             write_table(self.data / "utt2num_frames", {utt: entry.length for utt, entry in outcome.done.items()})
 
-    def _retire_vad(self, sources: Sources) -> None:
-        """As in Kaldi, an old feats.scp is kept. Voicing decisions must not outlive their features."""
+    def _retire_vad(self, sources: Sources) -> bool:
+        """Voicing decisions must not outlive their features. Returns whether these change, and were backed up."""
         locations = read_locations(self.data / FEATS)
         before = cached_keys(locations)
         if all(before.get(source.utt) == source.feats_key for source in sources.items if source.utt in locations):
-            return
+            return False
         backup = back_up(self.data, [FEATS, VAD, "conf"], as_kaldi=True)
         if (self.data / VAD).exists():
             (self.data / VAD).unlink()
             say(f"  the features change, so vad.scp moves to {backup}; run steps/compute_vad_decision.sh again")
+        return True
 
 
-def back_up_foreign_tables(data: Path, tables: Sequence[str]) -> None:
-    """Before they are replaced: those that point anywhere but into a cache are the user's."""
-    foreign = [name for name in tables if not all(map(is_cached, by_archive(read_locations(data / name))))]
-    if foreign:
-        backup = back_up(data, [FEATS, VAD, "conf"], as_kaldi=True)
-        say(f"  {data / foreign[0]} was not computed here, and is replaced; a copy is in {backup}")
+def back_up_users_tables(data: Path, tables: Sequence[str], edited: Sequence[str]) -> None:
+    """Before they are replaced: those that were edited, or point anywhere but into a cache, are the user's."""
+    for name in tables:
+        if name in edited or not all(map(is_cached, by_archive(read_locations(data / name)))):
+            backup = back_up(data, [FEATS, VAD, "conf"], as_kaldi=True)
+            say(f"  {data / name} is not as this step wrote it, and is replaced; a copy is in {backup}")
+            return
 
 
 def _earlier_failures(data: Path, corpus: Corpus) -> dict[str, str]:

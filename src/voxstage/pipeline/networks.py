@@ -120,9 +120,7 @@ def train_network(
     step.reads_labels(data, corpus, languages=languages)
     initial = _initial_model(step, kind, options)
     speech = _read_speech(step, data, corpus, initial, options)
-    sounds_key = digest(
-        [step.reads(folder, probe=SOUNDS) if folder else "" for folder in (options.noise, options.rirs)]
-    )
+    sounds_key = digest([_sounds_key(step, folder, context) for folder in (options.noise, options.rirs)])
     sounds = Sounds.find(options.noise, options.rirs, sounds_key)
     labels = _labels_of(speech.sources, corpus)
 
@@ -143,6 +141,14 @@ def train_network(
         summary += f", {100 * eer:.2f} % EER on {len(chosen.classes.held_out)} held-out speakers"
     say(f"  {summary}")
     return summary
+
+
+def _sounds_key(step: Step, folder: Path | None, context: Context) -> str:
+    """A corpus of noise is large, so jobs read it."""
+    if folder is None:
+        return ""
+    reading = SOUNDS.read(folder.absolute(), "", dataclasses.replace(context, force=False))
+    return step.reads(folder, probe=SOUNDS, reading=reading)
 
 
 def _labels_of(sources: list[Source], corpus: Corpus) -> Corpus:

@@ -12,7 +12,7 @@ from voxstage.errors import VoxstageError
 from voxstage.files import write_lines
 from voxstage.jobs.cached_map import Results
 from voxstage.jobs.journal import Entry
-from voxstage.kaldi.tables import read_lines, write_table
+from voxstage.kaldi.tables import read_lines, read_table, write_table
 
 MAX_NAMED = 100
 MAX_REMARKS = 10
@@ -74,6 +74,10 @@ class Outcome:
 
     def write_scp(self, scp: Path) -> None:
         write_lines(scp, (f"{name} {entry.location}" for name, entry in self.done.items()))
+
+    def is_in(self, scp: Path) -> bool:
+        """Whether the file lists just these results."""
+        return read_table(scp) == {name: entry.location for name, entry in self.done.items()}
 
     def check(self, bad_list: Path, options: AudioOptions) -> None:
         """List the unreadable utterances, and raise unless the run can go on."""

@@ -27,7 +27,7 @@ def pack_experiment(experiment: Path, target: Path, *, trust: bool) -> None:
     target = Path(os.path.abspath(target))
     require(not target.exists() or not any(target.iterdir()), f"{target} is not empty; name a new folder")
     require(not target.resolve().is_relative_to(experiment.resolve()), f"{target} lies in {experiment}")
-    draft = target.with_name(f".{target.name}.draft")
+    draft = target.with_name(f".{target.name}.partial")
     shutil.rmtree(draft, ignore_errors=True)
     try:
         shutil.copytree(experiment, draft, ignore=LEFT_OUT, copy_function=shutil.copyfile)

@@ -15,7 +15,7 @@ from voxstage.console import say
 from voxstage.corpus.datadir import TABLE_NAMES, Corpus, is_data_dir
 from voxstage.errors import VoxstageError, require
 from voxstage.extractors.base import Extractor
-from voxstage.files import DRAFTS
+from voxstage.files import remove_drafts
 from voxstage.jobs.cache import Cache
 from voxstage.jobs.cached_map import Context
 from voxstage.jobs.lock import locked
@@ -100,6 +100,11 @@ class Step:
 
     def is_as_written(self, output: Watch) -> bool:
         return FILE.read(self.directory / output.path, "", self.context()).value == output.value
+
+    def edited_outputs(self) -> list[str]:
+        """The names of the editable ones that have changed since the step's last success."""
+        present = (output for output in self.last_outputs() if (self.directory / output.path).exists())
+        return [output.path for output in present if output.editable and not self.is_as_written(output)]
 
     def _watch(self, path: Path, probe: Probe, option: str, reading: Reading | None) -> Watch:
         path = Path(os.path.abspath(path))
@@ -200,8 +205,7 @@ def _bring_up_to_date(step: Step, settings: str, run: Callable[[], tuple[str, St
             return step.previous.summary
         if stage:
             say(f"Stage {stage.number}: {step.name}.sh, into {os.path.relpath(step.directory, stage.work)}")
-        for draft in path.parent.glob(DRAFTS):
-            draft.unlink()
+        remove_drafts(path.parent)
         record = Record(step.name, str(step.directory), os.getcwd(), str(step.cache.root), settings, step.started)
         if step.previous:
             record.outputs = step.previous.outputs
