@@ -59,7 +59,7 @@ def describe_machine():
     blas = os.environ.get("OPENBLAS_CORETYPE")
     print(
         f"{name[1] if name else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
-        + f", OPENBLAS_CORETYPE={blas}" * bool(blas),
+        + (f", OPENBLAS_CORETYPE={blas}" if blas else ""),
         flush=True,
     )
 

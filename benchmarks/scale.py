@@ -3,6 +3,7 @@
 python -m benchmarks.scale WORK [sharing] [reruns] [bookkeeping]
 """
 
+import os
 import re
 import shutil
 import subprocess
@@ -99,23 +100,17 @@ def bookkeeping(work):
             LAUNCHER.format(python=sys.executable, run_pl=str(ROOT / "utils/run.pl"))
         )
         launcher.chmod(0o755)
-        words = (
-            "--work",
-            work,
-            "--data",
-            work / "audio",
-            "--extractor",
-            "mfcc-stats",
-            "--mfcc-config",
-            work / "mfcc.conf",
-        )
-        command = ROOT / "run.sh", *words, "--cmd", launcher, "--stop-stage", 4
+        model = "--extractor", "mfcc-stats", "--mfcc-config", work / "mfcc.conf"
+        words = "--work", work, "--data", work / "audio", "--cmd", launcher, "--stop-stage", 4
+        command = ROOT / "run.sh", *model, *words
+        user_before = os.times().children_user
         cost = measure(*command)
+        user_seconds = os.times().children_user - user_before
         seconds, gigabytes = np.array(re.findall(r"jobs: (\S+) (\S+)", cost.output), float).T
         print(
             f"{count} utterances: {cost.seconds - seconds.sum():.0f} s outside the jobs and {seconds.sum():.0f} s in",
-            f"them, {cost.gigabytes:.2f} GB; the jobs of each step take {gigabytes.round(2).tolist()} GB;",
-            f"a rerun {measure(*command)}",
+            f"them, {user_seconds:.0f} s of user CPU time in all, {cost.gigabytes:.2f} GB;",
+            f"the jobs of each step take {gigabytes.round(2).tolist()} GB; a rerun {measure(*command)}",
             flush=True,
         )
     shutil.rmtree(work)

@@ -50,14 +50,15 @@ def test_clean_frees_what_no_experiment_uses(tmp_path, audio, exp, prepared):
     assert "freed 0 B" in run("voxstage", "clean", tmp_path).stdout
 
 
-def test_clean_does_not_pass_an_edited_result_off_as_current(tmp_path, audio, exp):
-    recipe(tmp_path, audio, *VECTORS)
-    lines = (exp / "embedding.scp").read_text().splitlines(keepends=True)
-    (exp / "embedding.scp").write_text("".join(lines[:2]))
+def test_an_edited_table_still_counts_as_edited_after_clean(tmp_path, audio, prepared):
+    recipe(tmp_path, audio, "--stop-stage", 1)
+    edit = "".join((prepared / "feats.scp").read_text().splitlines(keepends=True)[:2])
+    (prepared / "feats.scp").write_text(edit)
     run("voxstage", "clean", tmp_path)
-    assert (exp / "embedding.scp").read_text() != "".join(lines[:2])  # they were moved to a smaller archive
-    recipe(tmp_path, audio, *VECTORS)
-    assert len(vectors(exp / "embedding.scp")) == 9
+    assert (prepared / "feats.scp").read_text() != edit  # its entries have moved to a smaller archive
+    assert "a copy is in" in recipe(tmp_path, audio, "--stage", 1, "--stop-stage", 1).text
+    assert len(vectors(prepared / ".backup/feats.scp")) == 2
+    assert len(vectors(prepared / "feats.scp")) == 9
 
 
 def test_clean_leaves_the_work_of_a_step_that_has_not_finished(tmp_path, audio):

@@ -1,7 +1,7 @@
 """feats.scp and vad.scp of a data directory, through the cache."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -202,23 +202,31 @@ def _read_fit(data: Path, names: str, context: Context) -> Reading:
     origin = Origin.read(data)
     if origin is None or not origin.stored:
         return Reading(FITS if origin else "unknown")
-    corpus = read_data_dir(data)
     tables = names.split()
     bad = read_bad_list(data)
-    sources = wanted_sources(data, corpus, origin, tables, context).items
-    for table in tables:
-        locations = corpus.feats if table == FEATS else corpus.vad
-        keys = cached_keys(locations)
-        for source in sources:
-            wanted = _key(source, table)
-            fits = keys.get(source.utt, wanted) == wanted if source.utt in locations else source.utt in bad
-            if not fits:
-                return Reading(source.utt)
+    sources = wanted_sources(data, read_data_dir(data, features=FEATS not in tables), origin, tables, context).items
+    for table in tables:  # one at a time, since each may list a million utterances
+        if misfit := _first_misfit(data / table, sources, bad):
+            return Reading(misfit)
     files = plain_files(sources)
     if files is None:
         return Reading(FITS)
     own = (data / name for name in (*TABLE_NAMES, FEATS, VAD, ORIGIN, BAD_LIST))
-    return Reading(FITS, [*files, *own, *by_archive(corpus.feats), *by_archive(corpus.vad)])
+    archives = (archive for name in (FEATS, VAD) for archive in by_archive(read_locations(data / name)))
+    return Reading(FITS, [*files, *own, *archives])
+
+
+def _first_misfit(scp: Path, sources: Sequence[Source], bad: Container[str]) -> str | None:
+    """An utterance whose entry is wrong or absent, or that has features and is no longer listed."""
+    locations = read_locations(scp)
+    keys = cached_keys(locations)
+    for source in sources:
+        wanted = _key(source, scp.name)
+        is_listed = locations.pop(source.utt, None) is not None
+        fits = keys.get(source.utt, wanted) == wanted if is_listed else source.utt in bad
+        if not fits:
+            return source.utt
+    return next(iter(locations), None) if scp.name == FEATS else None
 
 
 FITS = "every utterance fits"

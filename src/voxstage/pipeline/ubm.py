@@ -95,9 +95,8 @@ class DiagTraining:
         )
         expect = partial(self._expect, speech.reading(self.front_end, self.subsample))
         improve = partial(_improve, expect, self._maximise, speech)
-        copy_file(
-            iterate(scratch, ".dubm", self.iterations, partial(self._start, speech), improve), result / "final.dubm"
-        )
+        start = partial(self._start, speech)
+        copy_file(iterate(scratch, ".dubm", self.iterations, start, improve), result / "final.dubm")
         describe_model(result, self.front_end)
 
     def _start(self, speech: TrainingSet, path: Path) -> None:

@@ -9,15 +9,10 @@ from typing import Annotated
 from voxstage.backups import files_under, install
 from voxstage.errors import require
 from voxstage.files import read_json, write_json
-from voxstage.pipeline.backend_steps import (
-    CHOICE,
-    watch_backend,
-)
+from voxstage.pipeline.backend_steps import CHOICE, watch_backend
 from voxstage.pipeline.recording import Step, recorded
 from voxstage.pipeline.trained import obtain
-from voxstage.pipeline.vector_folder import (
-    watch_vectors,
-)
+from voxstage.pipeline.vector_folder import watch_vectors
 from voxstage.scoring.vectors import MADE_BY, MadeBy, find_scp
 from voxstage.tasks import TASKS, TaskName
 from voxstage.tasks.base import BackendOptions, Material, TrialOptions
