@@ -14,6 +14,7 @@ import psutil
 from tests.peers.places import Missing
 
 MAX_ARRAY = 4  # small, so that the tests meet the limit
+BLAS_CHOICE = [f"{name}={value}" for name, value in os.environ.items() if name.startswith("OPENBLAS_")]
 
 
 def wait_for(condition, seconds=60):
@@ -53,6 +54,9 @@ class Slurm(Cluster):
 
     def boot(self):
         root, user = self.root, getpass.getuser()
+        # Jobs get only PATH from us. The node must still use this machine's BLAS kernels, or it would round otherwise.
+        (prolog := root / "prolog").write_text("#!/bin/sh\n" + "".join(f"echo export {pair}\n" for pair in BLAS_CHOICE))
+        prolog.chmod(0o755)
         settings = {
             "ClusterName": "test",
             "SlurmctldHost": "localhost(127.0.0.1)",
@@ -71,6 +75,7 @@ class Slurm(Cluster):
             "SlurmdLogFile": root / "d.log",
             "ProctrackType": "proctrack/linuxproc",
             "TaskPlugin": "task/none",
+            "TaskProlog": prolog,
             "MpiDefault": "none",
             "SelectType": "select/cons_tres",
             "SelectTypeParameters": "CR_CPU_Memory",
