@@ -68,6 +68,19 @@ def test_sigkill_at_thirty_seeded_moments(undisturbed, tmp_path):
         assert not [path for path in work.rglob("*") if path.match(".*.draft") or path.match("partial.*")]
 
 
+def test_a_lost_alignment_job_does_not_change_the_model(undisturbed, tmp_path):
+    data, wanted, _ = undisturbed
+    (launcher := tmp_path / "lossy.pl").write_text(f"""#!/usr/bin/env bash
+        [[ $* != */post.JOB.log* ]] || set -- "${{@/JOB=1:2/JOB=2:2}}"
+        exec {ROOT}/utils/run.pl --num-threads 1 "$@"
+    """)
+    launcher.chmod(0o755)
+    text = recipe(tmp_path, data, *OPTIONS, "--cmd", launcher, extractor="ivector", status=1).text
+    assert "post: 1 of 2 jobs failed" in text
+    recipe(tmp_path, data, *OPTIONS, extractor="ivector")
+    assert_same_outputs(tmp_path, wanted)
+
+
 def test_a_full_disk(undisturbed, tmp_path):
     data, wanted, _ = undisturbed
     if subprocess.run(

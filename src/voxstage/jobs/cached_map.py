@@ -53,7 +53,6 @@ class Computation(ABC, Generic[T]):
     """What to do with items of type T. It is pickled for the jobs."""
 
     kind: ClassVar[str]  # its folder in the cache
-    ticks_are_weights: ClassVar[bool] = False  # progress is in items, or else in seconds of audio
 
     @property
     @abstractmethod
@@ -74,6 +73,10 @@ class Computation(ABC, Generic[T]):
     @abstractmethod
     def compute(self, items: Iterator[T], worker: Worker) -> Iterator[Result | Failure]:
         """For each item, its results or a failure. It ticks as it goes."""
+
+    def progress(self, items: Sequence[T], weights: Sequence[float]) -> Progress:
+        """What the ticks of `compute` come to."""
+        return Progress(len(items), "utt")
 
     def is_light(self, items: Sequence[T]) -> bool:
         """Whether these take less time than starting a job does."""
@@ -105,7 +108,7 @@ def cached_map(computation: Computation[T], items: Sequence[T], context: Context
         failures = _work(computation, folder, run, tasks, _ThisProcess())
     else:
         weights = computation.weights(due)
-        ticks = Progress(round(sum(weights)), "s") if computation.ticks_are_weights else None
+        ticks = computation.progress(due, weights)
         work = partial(_work_in_job, computation, folder, run)
         parts = run_shards(work, tasks, weights, jobs=context.jobs, log=context.logs / label, ticks=ticks)
         failures = {name: reason for part in parts for name, reason in part.items()}

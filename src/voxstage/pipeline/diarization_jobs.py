@@ -17,6 +17,7 @@ from voxstage.extractors.base import Extractor
 from voxstage.extractors.registry import ModelReference
 from voxstage.jobs.cached_map import Computation, Context, Failure, Result, Worker, cached_map
 from voxstage.jobs.revisions import REVISIONS
+from voxstage.jobs.shards import Progress
 from voxstage.keys import content_digest, digest, key_of
 from voxstage.pipeline.digests import AudioContents, Content, check_unchanged
 from voxstage.pipeline.outcome import Outcome
@@ -62,7 +63,6 @@ class _Item(NamedTuple):
 @dataclass(frozen=True)
 class _Diarization(Computation[_Item]):
     kind = "turns"
-    ticks_are_weights = True
     made_by: str
     model: ModelReference
     method: Method
@@ -86,6 +86,9 @@ class _Diarization(Computation[_Item]):
 
     def weights(self, items: Sequence[_Item]) -> list[float]:
         return [1 + round(item.recording.audio.estimate_seconds()) for item in items]
+
+    def progress(self, items: Sequence[_Item], weights: Sequence[float]) -> Progress:
+        return Progress(round(sum(weights)), "s")
 
     def compute(self, items: Iterator[_Item], worker: Worker) -> Iterator[Result | Failure]:
         model = self.model.open()

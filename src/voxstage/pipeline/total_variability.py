@@ -4,16 +4,16 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import tee
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from voxstage.arrays import Array
+from voxstage.arrays import Array, batches
 from voxstage.console import say
+from voxstage.corpus.split import balanced_ranges
 from voxstage.errors import require
-from voxstage.extractors.ivector.alignment import Aligner, Posteriors, Pruning
+from voxstage.extractors.ivector.alignment import BATCH_FRAMES, Aligner, Posteriors, Pruning
 from voxstage.extractors.ivector.subspace import Subspace
 from voxstage.features.frontend import FrontEnd
 from voxstage.files import copy_file
@@ -21,7 +21,7 @@ from voxstage.jobs.cache import PRIVATE, Cache
 from voxstage.jobs.cached_map import Computation, Result, Worker, cached_map
 from voxstage.jobs.job import Job
 from voxstage.jobs.revisions import REVISIONS
-from voxstage.jobs.shards import run_once, run_shards
+from voxstage.jobs.shards import Progress, run_once, run_shards
 from voxstage.kaldi.archives import Loader, encode
 from voxstage.kaldi.models import read_extractor, read_full_gmm, write_extractor
 from voxstage.keys import digest
@@ -34,8 +34,8 @@ from voxstage.training.ubm import Totals
 MAX_DIM = 2000
 
 
-class _Utterance(NamedTuple):
-    source: Source
+class _Batch(NamedTuple):
+    sources: list[Source]
     frames: float
 
 
@@ -45,7 +45,7 @@ class _Aligned(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Alignment(Computation[_Utterance]):
+class _Alignment(Computation[_Batch]):
     """The posteriors, which are the same in every iteration: a row of frame, Gaussian and weight for each.
 
     They serve one training alone, so they are kept in its scratch folder, whose name is their key.
@@ -57,21 +57,34 @@ class _Alignment(Computation[_Utterance]):
     pruning: Pruning
     reading: FrameReading
 
-    def name(self, item: _Utterance) -> str:
-        return item.source.utt
+    def name(self, item: _Batch) -> str:
+        return item.sources[0].utt
 
-    def keys(self, item: _Utterance) -> Sequence[str]:
-        return (digest(REVISIONS["posteriors"], item.source.feats_key, item.source.vad_key),)
+    def key(self, source: Source) -> str:
+        return digest(REVISIONS["posteriors"], source.utt, source.feats_key, source.vad_key)
 
-    def weights(self, items: Sequence[_Utterance]) -> list[float]:
+    def keys(self, item: _Batch) -> Sequence[str]:
+        return [self.key(source) for source in item.sources]
+
+    def weights(self, items: Sequence[_Batch]) -> list[float]:
         return [item.frames for item in items]
 
-    def compute(self, items: Iterator[_Utterance], worker: Worker) -> Iterator[Result]:
+    def progress(self, items: Sequence[_Batch], weights: Sequence[float]) -> Progress:
+        return Progress(sum(len(item.sources) for item in items), "utt")
+
+    def compute(self, items: Iterator[_Batch], worker: Worker) -> Iterator[Result]:
         aligner = Aligner(read_full_gmm(self.ubm), self.pruning, self.reading.engine(worker))
-        ahead, behind = tee(items)
-        aligned = aligner.align(self.reading.frames((item.source for item in ahead), worker))
-        for item, (_, posteriors) in zip(behind, aligned, strict=True):
-            yield Result(self.keys(item)[0], encode(np.column_stack(posteriors)), len(posteriors.frame))
+        for item in items:
+            aligned = aligner.align(self.reading.frames(item.sources, worker))
+            for source, (_, posteriors) in zip(item.sources, aligned, strict=True):
+                yield Result(self.key(source), encode(np.column_stack(posteriors)), len(posteriors.frame))
+
+
+def _alignment_batches(speech: TrainingSet) -> Iterator[_Batch]:
+    """A posterior's last bits depend on its batch. So the batches are fixed, and a resumed run gives the same model."""
+    for shard in balanced_ranges(speech.frames, speech.shards):
+        for rows in batches(shard, BATCH_FRAMES, lambda row: speech.frames[row]):
+            yield _Batch([speech.sources[row] for row in rows], sum(speech.frames[row] for row in rows))
 
 
 @dataclass(frozen=True)
@@ -93,10 +106,9 @@ class ExtractorTraining:
         @cache
         def aligned() -> list[_Aligned]:
             alignment = _Alignment(ubm, self.pruning, reading)
-            utterances = list(map(_Utterance, speech.sources, speech.frames))
             context = dataclasses.replace(speech.context, cache=Cache(scratch / PRIVATE, scratch))
-            entries = cached_map(alignment, utterances, context, "post").entries
-            return [_Aligned(item.source, entries[alignment.keys(item)[0]].location) for item in utterances]
+            entries = cached_map(alignment, list(_alignment_batches(speech)), context, "post").entries
+            return [_Aligned(source, entries[alignment.key(source)].location) for source in speech.sources]
 
         def start(path: Path) -> None:
             run_once(partial(self._initialise, ubm, path), jobs=jobs, log=logs / "init")

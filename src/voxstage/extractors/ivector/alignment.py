@@ -13,7 +13,7 @@ from voxstage.kaldi.models import DiagGmm, FullGmm
 
 BATCH_FRAMES = 40_000
 SELECT_FRAMES = 256
-TILE = 48  # rows in each product. They all have one shape, so rounding never depends on batch mates
+TILE = 48  # rows in each product. Some BLAS kernels round a row by its place, and so by its batch mates
 
 
 @dataclass(frozen=True)
