@@ -7,6 +7,7 @@ import json
 import shutil
 import sqlite3
 import struct
+from itertools import product
 
 import numpy as np
 import onnx
@@ -15,8 +16,8 @@ import pytest
 import voxstage
 from tests.peers import models
 from tests.peers.places import ROOT
-from tests.support import recipe, synthetic_folder
-from voxstage.corpus.synthetic import utterance
+from tests.released.voices import utterance
+from tests.support import recipe, write_audio
 from voxstage.enrolment.store import VectorStore
 from voxstage.scoring.backend_files import read_backend
 
@@ -38,7 +39,11 @@ CARD = {
 
 @pytest.fixture(scope="module")
 def voices(tmp_path_factory):
-    return synthetic_folder(tmp_path_factory.mktemp("eval"), 3, 2, first=100)
+    """The speech detector hears no speech in these. For the released models, `--vad true` differs only in that."""
+    root = tmp_path_factory.mktemp("eval")
+    for speaker, index in product(range(100, 103), range(2)):
+        write_audio(root / f"s{speaker}/{index}.wav", utterance(speaker, index))
+    return root
 
 
 def assert_same_scores(path, wanted):
@@ -49,30 +54,36 @@ def assert_same_scores(path, wanted):
 
 @pytest.mark.parametrize("name", ANSWERS["models"])
 def test_a_released_model_gives_the_same_vector(voices, name):
-    model, wanted = voxstage.load(RELEASED / name), ANSWERS["models"][name]
+    model, wanted = voxstage.load(RELEASED / name, vad=True), ANSWERS["models"][name]
     assert model.fingerprint == wanted["fingerprint"]
     np.testing.assert_allclose(model.embed_files([voices / "s100/0.wav"])[0], wanted["vector"], atol=1e-3)
 
 
 def test_a_released_back_end_gives_the_same_scores(voices, tmp_path):
-    recipe(tmp_path, voices, "--backend", RELEASED / "backend", extractor=RELEASED / "ivector")
+    recipe(tmp_path, voices, "--vad", "true", "--backend", RELEASED / "backend", extractor=RELEASED / "ivector")
     for name in ("scores", "llr"):
         assert_same_scores(tmp_path / "exp/t" / name, ANSWERS[name])
 
 
 def test_a_released_language_back_end_gives_the_same_scores(voices, tmp_path):
-    words = "--task", "lid", "--backend", RELEASED / "language_backend"
+    words = "--task", "lid", "--vad", "true", "--backend", RELEASED / "language_backend"
     recipe(tmp_path, voices, *words, extractor=RELEASED / "ivector")
     assert_same_scores(tmp_path / "exp/t/scores", ANSWERS["language_scores"])
 
 
 @pytest.mark.parametrize(("name", "extractor"), [("ivector.db", RELEASED / "ivector"), ("mfcc-stats.db", None)])
-def test_a_released_store_gives_the_same_decisions(voices, tmp_path, name, extractor):
+def test_a_released_store_gives_the_same_decisions(voices, tmp_path, monkeypatch, name, extractor):
+    monkeypatch.setattr("voxstage.speech.detector.probabilities", lambda pieces: np.ones(sum(map(len, pieces)) // 512))
     store, wanted = voxstage.Store(shutil.copy(RELEASED / name, tmp_path), extractor), ANSWERS["stores"][name]
     assert store.speakers() == wanted["speakers"]
     for match, expected in zip(store.identify(sorted(voices.glob("*/*"))), wanted["matches"], strict=True):
         assert list(match) == pytest.approx(expected, abs=1e-4)
     assert store.enroll("Ann", sorted(voices.glob("s100/*")))["added"] == 1  # it knows the clip that it has
+    assert sqlite3.connect(store.vectors.path).execute("PRAGMA user_version").fetchone() == (2,)
+    assert store.speakers()[1:] == wanted["speakers"][1:]
+    for match, expected in zip(store.identify(sorted(voices.glob("s101/*"))), wanted["matches"][2:4], strict=True):
+        assert match[:2] == pytest.approx(expected[:2], abs=1e-4)
+        assert match.accepted == (expected[1] >= expected[2])
 
 
 def speechbrain_files(name, std_norm=False):
@@ -145,7 +156,7 @@ def test_a_card_that_names_another_model(tmp_path):
 
 def test_a_model_folder_and_its_fingerprint(tmp_path):
     (tmp_path / "model.json").write_text(json.dumps(CARD))
-    model = voxstage.load(tmp_path)
+    model = voxstage.load(tmp_path, vad=True)
     assert model.fingerprint == "af287c2e7def11085a6c5bc6"
     assert model.embed([utterance(0, 0)], 16000).shape == (1, 4)
     (tmp_path / "model.json").write_text(json.dumps(CARD | {"version": 2}))
