@@ -187,7 +187,7 @@ def test_metrics_equal_scikit_learns(seed, digits):
     truth = np.arange(400) % 4 == 0
     llrs = np.round(rng.normal(np.where(truth, 4, -2), 3), digits)
     alarms, hits, _ = roc_curve(truth, llrs)
-    found = vars(measure(detection_curve(llrs, truth), llrs, truth, np.zeros((400, 2), int), llrs))
+    found = vars(measure(detection_curve(llrs, truth), llrs, truth, np.zeros((400, 2), int), llrs, 400))
     assert found["eer"] == pytest.approx(np.interp(0, alarms + hits - 1, alarms))
     assert found["min_dcf"] == pytest.approx((1 - hits + 99 * alarms).min())
     assert found["act_dcf"] == pytest.approx(

@@ -8,6 +8,7 @@ import numpy as np
 
 from voxstage.backups import files_under, install
 from voxstage.console import say
+from voxstage.corpus.training_record import RECORD
 from voxstage.errors import require
 from voxstage.pipeline.recording import Step
 from voxstage.pipeline.trained import drafted
@@ -16,7 +17,7 @@ from voxstage.scoring.backend import MAX_TRAINING_VECTORS, Backend
 from voxstage.scoring.backend_files import CARD, FILES, read_backend, write_backend
 from voxstage.scoring.vectors import Vectors, check_same_model
 
-BACKEND_FILES = (CARD, *FILES.values(), "languages.mat")
+BACKEND_FILES = (CARD, *FILES.values(), "languages.mat", RECORD)
 CHOICE = "choice.json"  # beside the folders of several back ends, it lists them
 Training = Annotated[Path, "a folder with embedding.scp (or ivector.scp) and utt2spk, or an scp file"]
 Input = Annotated[str, "a back-end folder, ours or Kaldi's, or the word cosine"]
@@ -44,7 +45,9 @@ def retrained(backend: Backend, vectors: Vectors) -> Backend:
     """A back end that was altered with these vectors. What was measured on it before no longer holds."""
     fingerprint = vectors.made_by.fingerprint
     check_same_model(backend.model, fingerprint)
-    return dataclasses.replace(backend, calibration=None, held_out_eer=None, model=backend.model or fingerprint)
+    record = backend.record | vectors.record()
+    model = backend.model or fingerprint
+    return dataclasses.replace(backend, calibration=None, held_out_eer=None, model=model, record=record)
 
 
 def save_backend(step: Step, backend: Backend, only: tuple[str, ...] = BACKEND_FILES) -> str:

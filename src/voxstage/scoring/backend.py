@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxstage.arrays import Array
+from voxstage.corpus.training_record import NOTHING, TrainingRecord
 from voxstage.errors import VoxstageError
 from voxstage.kaldi.models import Plda
 from voxstage.scoring.lda import fit_lda
 from voxstage.scoring.means import normalise_length, unit_length
-from voxstage.scoring.plda import adapt_plda, enrol_terms, fit_plda, probe_terms
+from voxstage.scoring.plda import enrol_terms, fit_plda, probe_terms
 from voxstage.scoring.scatter import class_sums
 
 KINDS = ("cosine", "centred", "lda", "wccn", "plda")
@@ -37,6 +38,7 @@ class Backend:
     model: str = ""  # the fingerprint of the extractor that it was trained for
     held_out_eer: float | None = None  # on speakers that were kept out of its training
     is_adapted: bool = False
+    record: TrainingRecord = NOTHING  # all that it was trained on, adapted to and calibrated with
 
     @property
     def name(self) -> str:
@@ -146,15 +148,3 @@ def with_cohort(backend: Backend, norm: str, vectors: Array, labels: Array, top:
     if len(cohort) < 10:
         raise VoxstageError(f"{norm} needs a cohort of at least 10 vectors, but there are {len(cohort)}")
     return dataclasses.replace(backend, norm=norm, cohort=cohort, top=top or min(COHORT_TOP, max(10, len(cohort) // 3)))
-
-
-def adapted(backend: Backend, vectors: Array, within_share: float = 0.75, between_share: float = 0.25) -> Backend:
-    """To unlabelled vectors of a new domain: centred on them and, if it has a PLDA, with that adapted."""
-    if backend.mean is not None:
-        start = normalise_length(vectors) if backend.normalise_first else vectors
-        backend = dataclasses.replace(backend, mean=start.mean(0, dtype=np.float64))
-    if backend.plda:
-        plda = adapt_plda(backend.plda, backend.project(vectors), within_share, between_share)
-        backend = dataclasses.replace(backend, plda=plda)
-    # The calibration was for the old domain.
-    return dataclasses.replace(backend, calibration=None, is_adapted=True)

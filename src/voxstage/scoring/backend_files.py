@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from voxstage.corpus.training_record import NOTHING, RECORD, TrainingRecord
 from voxstage.errors import VoxstageError, require
 from voxstage.files import read_versioned, write_json
 from voxstage.kaldi.models import read_array, read_plda, write_array, write_plda
@@ -22,6 +23,7 @@ def write_backend(folder: Path, backend: Backend) -> None:
     for part in parts:
         write = write_plda if part == "plda" else write_array
         write(folder / FILES[part], getattr(backend, part))
+    backend.record.write(folder)
     settings = {name: getattr(backend, name) for name in (*SETTINGS, *OPTIONAL_SETTINGS)}
     write_json(folder / CARD, {"version": VERSION, "parts": parts, **settings})
 
@@ -41,13 +43,15 @@ def read_backend(folder: Path) -> Backend:
         }
     elif parts := [part for part, name in FILES.items() if (folder / name).exists()]:
         kind = "plda" if "plda" in parts else "lda" if "transform" in parts else "centred"
-        settings = {"kind": kind, "normalise_first": False}
+        settings = {"kind": kind, "normalise_first": False, "calibration": None}
     else:
         raise VoxstageError(f"{folder} holds no back end: expected {CARD}, or Kaldi's mean.vec, transform.mat and plda")
+    has_learnt = bool(parts or settings["calibration"])
     return Backend(
         mean=read_array(folder / FILES["mean"], None) if "mean" in parts else None,
         transform=read_array(folder / FILES["transform"], None, None) if "transform" in parts else None,
         plda=read_plda(folder / FILES["plda"]) if "plda" in parts else None,
         cohort=read_array(folder / FILES["cohort"], None, None).astype(np.float32) if "cohort" in parts else None,
+        record=TrainingRecord.read(folder) if has_learnt or (folder / RECORD).exists() else NOTHING,
         **settings,
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.errors import VoxstageError
+from voxstage.scoring.intervals import RESAMPLES, interval
 from voxstage.scoring.means import unit_length
 from voxstage.scoring.scatter import class_sums
 
@@ -100,9 +101,9 @@ def measure_languages(log_likelihoods: Array, languages: list[str], labels: Arra
     hits = np.bincount(speaker, right)
     sizes = np.bincount(speaker)
     rng = np.random.default_rng(0)
-    draws = (rng.integers(len(hits), size=len(hits)) for _ in range(200))
+    draws = (rng.integers(len(hits), size=len(hits)) for _ in range(RESAMPLES))
     resampled = [hits[drawn].sum() / sizes[drawn].sum() for drawn in draws]
-    intervals = {"accuracy": np.quantile(resampled, [0.025, 0.975]).tolist()}
+    intervals = {"accuracy": interval(float(right.mean()), resampled, len(right))}
     return LanguageFigures(
         float(right.mean()), cavg, intervals, Confusion(spoken.tolist(), languages, confusion.tolist())
     )

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from voxstage.arrays import Array
+from voxstage.scoring.intervals import RESAMPLES, interval
 
 P_TARGET = 0.01  # with unit costs, as in the VoxCeleb evaluations
 BAYES_THRESHOLD = float(np.log((1 - P_TARGET) / P_TARGET))
-RESAMPLES = 200
 MIN_SPEAKERS = 4  # for an interval
 BINS = 2000
 
@@ -66,22 +66,30 @@ def _costs(llrs: Array, is_target: Array) -> dict[str, Array]:
     }
 
 
-def measure(curve: Curve, scores: Array, is_target: Array, speakers: Array, llrs: Array | None) -> DetectionFigures:
-    """`curve` is that of these scores. `speakers` is (trials, 2) integers."""
+def measure(
+    curve: Curve, scores: Array, is_target: Array, speakers: Array, llrs: Array | None, utterances: int
+) -> DetectionFigures:
+    """`curve` is that of these scores. `speakers` is (trials, 2) integers. `utterances` are those of the targets."""
     costs = {} if llrs is None else _costs(llrs, is_target)
-    means = {name: float(cost[is_target].mean() + cost[~is_target].mean()) for name, cost in costs.items()}
+    figures = {"eer": curve.eer(), "min_dcf": curve.min_dcf()}
+    figures |= {name: float(cost[is_target].mean() + cost[~is_target].mean()) for name, cost in costs.items()}
+    independent = int(min(utterances, is_target.sum(), (~is_target).sum()))
+    intervals = {
+        name: interval(figures[name], values, 0 if name == "cllr" else independent)
+        for name, values in _resampled(scores, is_target, speakers, costs).items()
+    }
     return DetectionFigures(
-        eer=curve.eer(),
-        min_dcf=curve.min_dcf(),
-        act_dcf=means.get("act_dcf"),
-        cllr=means.get("cllr"),
+        eer=figures["eer"],
+        min_dcf=figures["min_dcf"],
+        act_dcf=figures.get("act_dcf"),
+        cllr=figures.get("cllr"),
         eer_threshold=curve.eer_threshold(),
-        intervals=_intervals(scores, is_target, speakers, costs),
+        intervals=intervals,
     )
 
 
-def _intervals(scores: Array, is_target: Array, speakers: Array, costs: dict[str, Array]) -> dict[str, list[float]]:
-    """95 % intervals. Speakers are drawn with replacement, and a trial counts as often as its speakers were drawn."""
+def _resampled(scores: Array, is_target: Array, speakers: Array, costs: dict[str, Array]) -> dict[str, list[float]]:
+    """Speakers are drawn with replacement, and a trial counts as often as its speakers were drawn."""
     from scipy.sparse import coo_array
 
     ids, index = np.unique(speakers, return_inverse=True)
@@ -91,7 +99,9 @@ def _intervals(scores: Array, is_target: Array, speakers: Array, costs: dict[str
     codes, pair = np.unique(index[:, 0] * len(ids) + index[:, 1], return_inverse=True)
     first, second = np.divmod(codes, len(ids))
     # The figures turn only at target scores, so trials are counted by bins between those, and by speaker pair.
-    edges = np.unique(np.quantile(scores[is_target], np.linspace(0, 1, BINS), method="nearest"))
+    # The bins grow from one target each at the lowest scores, where the few errors of a good system are.
+    ranked = np.sort(scores[is_target])
+    edges = np.unique(ranked[np.geomspace(1, len(ranked), BINS).round().astype(int) - 1])
     bins = np.searchsorted(edges, scores, side="right")
     kinds = (is_target, ~is_target)
     tables = [
@@ -110,4 +120,4 @@ def _intervals(scores: Array, is_target: Array, speakers: Array, costs: dict[str
             figures = {name: a @ weights / targets.sum() + b @ weights / others.sum() for name, (a, b) in sums.items()}
             for name, value in ({"eer": curve.eer(), "min_dcf": curve.min_dcf()} | figures).items():
                 samples.setdefault(name, []).append(value)
-    return {name: np.quantile(values, [0.025, 0.975]).tolist() for name, values in samples.items()}
+    return samples

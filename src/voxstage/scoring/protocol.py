@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from voxstage.arrays import Array
+from voxstage.corpus.training_record import TrainingRecord
 from voxstage.corpus.trials import Names, Trials, read_trials
 from voxstage.errors import VoxstageError, require, some
 from voxstage.files import write_lines
@@ -14,7 +16,7 @@ from voxstage.scoring.backend import Backend
 from voxstage.scoring.calibration import apply_calibration
 from voxstage.scoring.pairs import between_sets, within_set
 from voxstage.scoring.plots import Trial
-from voxstage.scoring.vectors import AUDIO_FILES, SKIPPED_SPEAKERS, Vectors, check_same_model
+from voxstage.scoring.vectors import AUDIO_FILES, AUDIO_HASHES, RECORDINGS, SKIPPED_SPEAKERS, Vectors, check_same_model
 
 LINES_A_BLOCK = 100_000
 
@@ -45,6 +47,39 @@ class Protocol:
     def speakers(self) -> Array:
         """(trials, 2) a number for each side's speaker."""
         return _speaker_numbers(self.enrol, self.test, self.pairs)
+
+    @cached_property
+    def same_recording(self) -> Array | None:
+        """(trials,) whether it is a target whose two sides share a recording; None if the data does not say."""
+        return self._targets_sharing(RECORDINGS)
+
+    @cached_property
+    def same_audio(self) -> Array | None:
+        """(trials,) whether it is a target whose test utterance is itself on the enrolment side."""
+        return self._targets_sharing(AUDIO_HASHES)
+
+    def _targets_sharing(self, name: str) -> Array | None:
+        enrol_table, test_table = self.enrol.table(name), self.test.table(name)
+        if self.is_target is None or not (enrol_table and test_table):
+            return None
+        numbers = {value: number for number, value in enumerate(set(test_table.values()), 1)}
+        tested = np.array([numbers.get(test_table.get(utt, ""), 0) for utt in self.test.ids])  # 0 is unknown
+        left, right = self.pairs[self.is_target].T.astype(np.int64)
+        enrolled = [
+            row * (len(numbers) + 1) + numbers[enrol_table[utt]]
+            for row, utt in self.enrol.members(np.unique(left).tolist())
+            if enrol_table.get(utt) in numbers
+        ]
+        shared = np.zeros(len(self.pairs), bool)
+        shared[self.is_target] = np.isin(left * (len(numbers) + 1) + tested[right], enrolled)
+        return shared
+
+    def record(self) -> TrainingRecord:
+        """Of all that the trials use."""
+        left, right = (np.flatnonzero(np.bincount(rows)) for rows in self.pairs.T)
+        if self.enrol is self.test:
+            return self.test.record(np.union1d(left, right).tolist())
+        return self.enrol.record(left.tolist()) | self.test.record(right.tolist())
 
     def score(self, backend: Backend) -> Array:
         check_same_model(backend.model, self.enrol.made_by.fingerprint, self.test.made_by.fingerprint)

@@ -11,13 +11,9 @@ from voxstage.arrays import Array
 from voxstage.errors import VoxstageError
 from voxstage.scoring.backend import Backend, fit_backend, with_cohort
 from voxstage.scoring.calibration import fit_calibration
+from voxstage.scoring.folds import MIN_SPEAKERS, Fold, Targets, TrainingVectors
 from voxstage.scoring.metrics import detection_curve
-from voxstage.scoring.pairs import within_set
 
-FOLDS = 4
-HELD_OUT_ENOUGH = 200  # speakers; more folds than it takes to reach them are not worth their time
-PAIRS_PER_FOLD = 100_000
-MIN_SPEAKERS = 8
 # Plain cosine cannot overfit, so it gives way only to a clear gain. An EER is uncertain by a share of itself that
 # falls with the root of the number of speakers.
 GAIN_FOR_ONE_SPEAKER, MIN_DROP = 1.3, 0.001
@@ -38,38 +34,18 @@ def _fit_all(kinds: Iterable[str], norms: Iterable[str], vectors: Array, labels:
                 yield with_cohort(backend, norm, vectors, labels)
 
 
-def _folds(labels: Array, held_out: Array | None) -> list[Array]:
-    if held_out is not None:
-        return [held_out]
-    speakers, counts = np.unique(labels, return_counts=True)
-    usable = np.random.default_rng(0).permutation(speakers[counts > 1])
-    if len(usable) < MIN_SPEAKERS:
-        return []
-    if len(usable) > FOLDS * HELD_OUT_ENOUGH:
-        return [np.isin(labels, usable[:HELD_OUT_ENOUGH])]
-    return [np.isin(labels, part) for part in np.array_split(usable, FOLDS)]
-
-
-def train_candidates(
-    kinds: list[str], norms: list[str], vectors: Array, labels: Array, seconds: Array, held_out: Array | None = None
-) -> list[Candidate]:
-    """Each is trained on all the data, and judged and calibrated on folds that it did not see.
-
-    `held_out` marks the speakers that the extractor itself was not trained on. They are then the only fold.
-    """
+def train_candidates(kinds: list[str], norms: list[str], data: TrainingVectors, folds: list[Fold]) -> list[Candidate]:
+    """Each is trained on all the data, and judged and calibrated on folds that it did not see."""
+    vectors, labels = data.matrix, data.labels
     scores: dict[str, list[Array]] = {}
-    truths = []
-    durations = []
-    folds = _folds(labels, held_out)
-    for held in folds:
-        pairs = within_set(labels[held], PAIRS_PER_FOLD)
-        test = vectors[held]
-        truths.append(np.equal(*labels[held][pairs].T))
-        durations.append(seconds[held][pairs])
-        for backend in _fit_all(kinds, norms, vectors[~held], labels[~held]):
-            scores.setdefault(backend.name, []).append(backend.score(test, test, pairs))
+    for fold in folds:
+        test = vectors[fold.tested]
+        for backend in _fit_all(kinds, norms, vectors[fold.trained], labels[fold.trained]):
+            scores.setdefault(backend.name, []).append(backend.score(test, test, fold.pairs))
+    truths = [fold.is_target for fold in folds]
+    durations = [data.seconds[fold.tested][fold.pairs] for fold in folds]
+    speakers = sum(fold.speakers for fold in folds)
     candidates = []
-    speakers = sum(len(np.unique(labels[held])) for held in folds)
     for backend in _fit_all(kinds, norms, vectors, labels):
         parts = scores.get(backend.name, [])
         if not folds or len(parts) < len(folds):
@@ -92,14 +68,15 @@ class Choice(NamedTuple):
     reason: str
 
 
-def choose(candidates: list[Candidate], network_held_out: int = 0) -> Choice:
+def choose(candidates: list[Candidate], network_held_out: int = 0, targets: Targets = Targets.ALL) -> Choice:
     """The first is the simplest, and stands unless another is better in every fold and clearly so over all.
 
     `network_held_out` counts the speakers that a network's training kept aside, if those were the only fold.
     """
     simplest = candidates[0]
     if len(candidates) > 1 and 0 < network_held_out < MIN_SPEAKERS:
-        usual = next((other for other in candidates if other.backend.norm == "as-norm"), simplest)
+        kind = "cosine" if targets is Targets.ALL else "plda"  # PLDA needs several sessions of its speakers
+        usual = max(candidates, key=lambda other: (other.backend.kind == kind, other.backend.norm == "as-norm"))
         reason = f"the usual one for a network: {network_held_out} held-out speakers are too few to choose by"
         return Choice(usual.backend, reason)
     eer = simplest.backend.held_out_eer
@@ -112,4 +89,4 @@ def choose(candidates: list[Candidate], network_held_out: int = 0) -> Choice:
         if other_eer is not None and other_eer < min(bar, eer) and np.less(other.fold_eers, simplest.fold_eers).all():
             best, eer = other.backend, other_eer
     how = "chosen" if len(candidates) > 1 else "as asked"
-    return Choice(best, f"{how}, with {100 * eer:.2f} % EER on held-out speakers of --train")
+    return Choice(best, f"{how}, with {100 * eer:.2f} % EER on held-out speakers of --train {targets}".strip())

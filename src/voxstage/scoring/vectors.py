@@ -1,5 +1,7 @@
 """A folder of extracted vectors, in memory."""
 
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +11,7 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.corpus.datadir import read_locations
+from voxstage.corpus.training_record import TrainingRecord
 from voxstage.errors import VoxstageError, require, some
 from voxstage.files import read_json
 from voxstage.kaldi.archives import load_vectors
@@ -19,6 +22,8 @@ from voxstage.scoring.scatter import class_sums
 SCP_NAMES = ("embedding.scp", "ivector.scp", "xvector.scp")
 MADE_BY = "made_by.json"
 AUDIO_FILES = "utt2file"  # for trial lists that name files
+AUDIO_HASHES = "utt2hash"
+RECORDINGS = "utt2reco"
 SKIPPED_SPEAKERS = "skipped2spk"
 TYPICAL_SECONDS = 5.0
 
@@ -100,6 +105,29 @@ class Vectors:
     def table(self, name: str) -> dict[str, str]:
         """One that lies beside the vectors; empty if there is none."""
         return read_table(self.folder / name) if (self.folder / name).exists() else {}
+
+    def column(self, name: str, defaults: Sequence[str]) -> Array:
+        """(ids,) from a table that may lack some."""
+        table = self.table(name)
+        return np.array([table.get(key, default) for key, default in zip(self.ids, defaults, strict=True)])
+
+    def members(self, rows: Iterable[int]) -> Iterator[tuple[int, str]]:
+        """Each row with each utterance that it stands for: a speaker's mean stands for all of theirs."""
+        utterances = invert(self.table("utt2spk"))
+        for row in rows:
+            name = self.ids[row]
+            for utt in utterances.get(name, [name]) if name == self.speakers[row] else [name]:
+                yield row, utt
+
+    def record(self, rows: Iterable[int] | None = None) -> TrainingRecord:
+        """The audio and the speakers of these rows, or of all."""
+        hashes = self.table(AUDIO_HASHES)
+        members = list(self.members(range(len(self.ids)) if rows is None else rows))
+        audio = (hashes[utt] for _, utt in members if utt in hashes)
+        record = TrainingRecord.of(
+            audio, (str(self.speakers[row]) for row, utt in members if self.speakers[row] != utt)
+        )
+        return dataclasses.replace(record, is_complete=all(utt in hashes for _, utt in members))
 
     def with_means(self, *, normalise: bool) -> "Vectors":
         """Each speaker's mean, and after those the utterances that do not share a speaker's name."""

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
+from voxstage.console import say
 from voxstage.errors import require
 from voxstage.pipeline.backend_steps import (
     Input,
@@ -18,7 +19,7 @@ from voxstage.pipeline.recording import Step, recorded
 from voxstage.pipeline.vector_folder import (
     watch_vectors,
 )
-from voxstage.scoring.calibration import fit_calibration
+from voxstage.scoring.calibration import MIN_TRIALS, fit_calibration
 from voxstage.scoring.protocol import make_protocol
 from voxstage.scoring.vectors import Vectors
 from voxstage.tasks.base import TrialOptions
@@ -39,5 +40,14 @@ def calibrate_scores(
     options.watch(step)
     protocol = make_protocol(Vectors.read(vectors), options.trials, options.enroll, normalise=backend.normalise_first)
     require(protocol.is_measurable, "calibration needs both target and non-target trials")
-    weights = fit_calibration(protocol.score(backend), protocol.seconds, np.asarray(protocol.is_target))
-    return save_backend(step, dataclasses.replace(retrained(backend, protocol.test), calibration=weights))
+    is_target = np.asarray(protocol.is_target)
+    kept = np.ones(len(is_target), bool)
+    same = protocol.same_recording
+    if same is not None and same.any() and (is_target & ~same).sum() >= MIN_TRIALS:
+        say(f"  {same.sum():,} targets with both sides from one recording are left out")
+        kept = ~same
+    weights = fit_calibration(protocol.score(backend)[kept], protocol.seconds[kept], is_target[kept])
+    backend = retrained(backend, protocol.test)
+    return save_backend(
+        step, dataclasses.replace(backend, calibration=weights, record=backend.record | protocol.record())
+    )

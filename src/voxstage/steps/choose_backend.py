@@ -27,6 +27,7 @@ def choose_backend(
     directory: Annotated[Path, "where backends/ and backend/ go"],
     *,
     train: Annotated[Path | None, "labelled vectors to train on; without them, speakers get plain cosine"] = None,
+    enroll: Annotated[Path | None, "with --adapt: the enrolment side, which must be of the same domain"] = None,
     task: TaskName = "speaker",
     options: BackendOptions,
 ) -> str:
@@ -43,15 +44,17 @@ def choose_backend(
     learns_from_data = options.adapt or (chosen.trains_on_data and not train)
     data_key = watch_vectors(step, vectors) if learns_from_data else ""
     train_key = watch_vectors(step, train) if train else data_key
+    enrolment_key = watch_vectors(step, enroll) if enroll and options.adapt else ""
     held_out = MadeBy.read(find_scp(train).parent).held_out if train else []
     given = watch_backend(step, Path(options.backend)) if is_folder else options.backend
 
     def train_all(scratch: Path, result: Path) -> None:
-        selection = chosen.train_backends(Material(vectors, train, train_key), options, result / ALL)
+        selection = chosen.train_backends(Material(vectors, train, train_key, enroll), options, result / ALL)
         shutil.copytree(result / ALL / selection.names[0], result / DEFAULT)
         write_json(result / ALL / CHOICE, dataclasses.asdict(selection))
 
-    inputs = task, made_by, bool(train), train_key, data_key, held_out, given, options.score_norm, options.adapt
+    keys = train_key, data_key, enrolment_key
+    inputs = task, made_by, bool(train), keys, held_out, given, options.score_norm, options.adapt
     obtain(step, "backends", inputs, train_all, _install)
     return str(read_json(directory / ALL / CHOICE)["summary"])
 

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from voxstage.corpus.training_record import RECORD
 from voxstage.pipeline.backend_steps import (
     Output,
     Training,
@@ -27,5 +28,5 @@ def compute_mean(step: Step, vectors: Training, directory: Output) -> str:
     backend.project(data.matrix[:1])  # refuses vectors of another dimension
     mean = centred.mean if backend.normalise_first else data.matrix.mean(0, dtype=np.float64)
     backend = dataclasses.replace(backend, mean=mean, kind="centred" if backend.kind == "cosine" else backend.kind)
-    own = ("mean.vec", "backend.json") if (directory / "backend.json").exists() else ("mean.vec",)
+    own = ("mean.vec", "backend.json", RECORD) if (directory / "backend.json").exists() else ("mean.vec",)
     return save_backend(step, retrained(backend, data), only=own)

@@ -3,20 +3,20 @@
 from pathlib import Path
 from typing import Annotated
 
+from voxstage.corpus.training_record import TrainingRecord
 from voxstage.errors import require
 from voxstage.files import read_json, write_json
-from voxstage.kaldi.tables import read_table
 from voxstage.pipeline.backend_steps import CHOICE, Input, watch_backend
 from voxstage.pipeline.recording import Step, recorded
 from voxstage.pipeline.trained import drafted
 from voxstage.pipeline.vector_folder import watch_vectors
+from voxstage.scoring.held_out import Verdict, judge
 from voxstage.scoring.plots import PLOTS
-from voxstage.scoring.vectors import Vectors, find_scp
+from voxstage.scoring.vectors import Vectors
 from voxstage.tasks import TASKS, TaskName
-from voxstage.tasks.base import BackendOptions, Request, TrialOptions
+from voxstage.tasks.base import BackendOptions, Evaluation, Request, TrialOptions
 
 OUTPUTS = ("scores", "llr", "predictions", PLOTS, "results.json")
-NOTHING = "nothing"
 
 
 @recorded("directory", heavy=True, prints=True)
@@ -29,10 +29,6 @@ def score(
     task: TaskName = "speaker",
     options: TrialOptions,
     compare: Annotated[Path | None, "the backends/ of choose_backend.sh: measure each of those too"] = None,
-    trained_on: Annotated[
-        str,
-        f"the vectors of the data that anything was trained on, or the word {NOTHING}: says if the result is held out",
-    ] = "",
     labelled_only: Annotated[
         bool, "score nothing, and end well, if there are no trials and the labels give none"
     ] = False,
@@ -52,15 +48,16 @@ def score(
     options.watch(step)
     test_key = watch_vectors(step, vectors)
     test = Vectors.read(vectors)
-    overlap = _overlap(step, test, trained_on)
     with drafted(step) as draft:
         evaluation = TASKS[task].score(Request(backends, test, test_key, options, labelled_only), draft)
-        caveats = [*overlap, *evaluation.caveats] if evaluation.systems else []
+        caveats = []
         if evaluation.systems:
+            verdict = _verdict(test, evaluation)
+            caveats = [*(verdict.caveats if evaluation.systems[0].figures else []), *evaluation.caveats]
             model = {name: value for name, value in vars(test.made_by).items() if name != "held_out"}
             systems = [system.to_json(model | {"dim": test.matrix.shape[1]}) for system in evaluation.systems]
             about = {
-                "held_out": not overlap if trained_on else None,
+                "held_out": verdict.is_held_out,
                 "caveats": caveats,
                 "utterances": len(test.ids),
                 "skipped_utterances": len(test.skipped),
@@ -76,15 +73,8 @@ def score(
     return "\n".join([*evaluation.headlines, *caveats])
 
 
-def _overlap(step: Step, test: Vectors, trained_on: str) -> list[str]:
-    """Why the error rate is not a held-out one, if it is not."""
-    if trained_on in ("", NOTHING):
-        return []
-    folder = find_scp(Path(trained_on)).parent
-    if folder.resolve() == test.folder.resolve():
-        return ["The extractor was trained on --data, so this error rate is not a held-out one."]
-    step.reads(folder / "utt2spk")
-    shared = set(read_table(folder / "utt2spk").values()).intersection(test.speakers.tolist())
-    if shared and test.is_labelled:
-        return [f"{len(shared)} speakers are in both --train and --data, so this error rate is not a held-out one."]
-    return []
+def _verdict(test: Vectors, evaluation: Evaluation) -> Verdict:
+    guessed = set(test.table("utt2labeller").values())
+    flaws = [f"The speaker labels come from {' and '.join(sorted(guessed))}"] if guessed else []
+    trained = {"extractor": TrainingRecord.read(test.folder), "back end": evaluation.backend_record}
+    return judge(evaluation.scored, trained, [*flaws, *evaluation.flaws])

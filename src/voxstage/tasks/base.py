@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from voxstage.corpus.datadir import Corpus
+from voxstage.corpus.training_record import NOTHING, TrainingRecord
 from voxstage.pipeline.examples import Classes
 from voxstage.pipeline.recording import Step
 from voxstage.pipeline.vector_folder import watch_vectors
@@ -49,6 +50,7 @@ class Material:
     data: Path
     train: Path | None
     train_key: str  # of the vectors that are trained on, with their labels
+    enrolment: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,18 @@ class ProtocolSummary:
 
 
 @dataclass(frozen=True)
+class AcrossRecordings:
+    """The result without the targets whose two sides are from one recording."""
+
+    trials: int
+    targets: int
+    figures: DetectionFigures
+
+    def to_json(self) -> dict[str, Any]:
+        return {"trials": self.trials, "targets": self.targets, **dataclasses.asdict(self.figures)}
+
+
+@dataclass(frozen=True)
 class System:
     """One back end's result."""
 
@@ -85,11 +99,13 @@ class System:
     protocol: ProtocolSummary
     figures: DetectionFigures | LanguageFigures | None
     held_out_eer: float | None = None
+    across_recordings: AcrossRecordings | None = None
 
     def to_json(self, model: Mapping[str, Any]) -> dict[str, Any]:
         about = {"backend": self.backend, "model": model, "protocol": dataclasses.asdict(self.protocol)}
         figures = dataclasses.asdict(self.figures) if self.figures else {}
-        return about | figures | {"held_out_eer": self.held_out_eer}
+        across = self.across_recordings and self.across_recordings.to_json()
+        return about | figures | {"across_recordings": across, "held_out_eer": self.held_out_eer}
 
 
 @dataclass(frozen=True)
@@ -97,6 +113,9 @@ class Evaluation:
     systems: list[System]  # the default first; none if there was nothing to score
     headlines: list[str]
     caveats: list[str] = field(default_factory=list)
+    scored: TrainingRecord = NOTHING  # the audio and the speakers of the trials
+    backend_record: TrainingRecord = NOTHING  # of the default back end
+    flaws: list[str] = field(default_factory=list)  # what else keeps the result from being a held-out one
 
     @classmethod
     def of_nothing(cls, reason: str) -> "Evaluation":

@@ -9,6 +9,7 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.corpus.datadir import Corpus
+from voxstage.corpus.training_record import NOTHING, TrainingRecord
 from voxstage.errors import VoxstageError, require
 from voxstage.files import read_versioned, write_json, write_lines
 from voxstage.kaldi.models import read_array, write_array
@@ -51,6 +52,7 @@ class Stored(NamedTuple):
     kind: str
     model: LanguageModel | None
     trained_on: str | None  # the key of its training vectors
+    record: TrainingRecord = NOTHING
 
 
 class LanguageTask(Task):
@@ -80,7 +82,7 @@ class LanguageTask(Task):
         role = "--train" if material.train else "--data"
         vectors = Vectors.read(material.train or material.data, MAX_TRAINING_VECTORS)
         if options.backend not in ("auto", *KINDS):
-            backends = [Stored(GIVEN, _read(Path(options.backend), vectors).model, None)]
+            backends = [_read(Path(options.backend), vectors)._replace(kind=GIVEN, trained_on=None)]
             source = "from the folder that was given"
         elif vectors.languages is None or len(set(vectors.languages)) < 2:
             backends = [Stored(NONE, None, None)]
@@ -88,7 +90,8 @@ class LanguageTask(Task):
         else:
             kinds = sorted(KINDS, key=lambda kind: kind != options.backend)
             models = [fit_languages(kind, vectors.matrix, vectors.languages) for kind in kinds]
-            backends = [Stored(kind, model, material.train_key) for kind, model in zip(kinds, models, strict=True)]
+            origin = material.train_key, vectors.record()
+            backends = [Stored(kind, model, *origin) for kind, model in zip(kinds, models, strict=True)]
             source = f"trained on {role}"
         for backend in backends:
             _write(folder / backend.kind, backend, vectors.made_by.fingerprint)
@@ -100,6 +103,7 @@ class LanguageTask(Task):
         test = request.test
         systems: list[System] = []
         caveats = []
+        record = NOTHING
         for path in request.backends:
             require(path is not None, "languages need a trained back end: see steps/choose_backend.sh --task lid")
             assert path
@@ -119,6 +123,7 @@ class LanguageTask(Task):
                 figures = measure_languages(scores, languages, test.languages, test.speakers)
             if not systems:
                 _write_scores(folder, test.ids, languages, scores)
+                record = NOTHING if _is_cross_validated(backend, request) else backend.record
                 if test.languages is not None and (unknown := sorted(set(test.languages) - set(languages))):
                     caveats.append(
                         f"The back end does not know {', '.join(unknown)}: those utterances count as errors."
@@ -126,7 +131,7 @@ class LanguageTask(Task):
             systems.append(
                 System(backend.kind, ProtocolSummary(description, len(test.ids), len(test.skipped)), figures)
             )
-        return Evaluation(systems, list(dict.fromkeys(map(_headline, systems))), caveats)
+        return Evaluation(systems, list(dict.fromkeys(map(_headline, systems))), caveats, test.record(), record)
 
     def report(self, results: Mapping[str, Any], test: Vectors, folder: Path) -> "TaskPart":
         from voxstage.report import figures
@@ -140,6 +145,7 @@ def _write(folder: Path, backend: Stored, fingerprint: str) -> None:
     if backend.model:
         write_array(folder / "mean.vec", backend.model.mean)
         write_array(folder / "languages.mat", backend.model.weights)
+    backend.record.write(folder)
     languages = backend.model.languages if backend.model else []
     card = {"kind": backend.kind, "languages": languages, "model": fingerprint, "trained_on": backend.trained_on}
     write_json(folder / CARD, {"version": VERSION, **card})
@@ -154,7 +160,11 @@ def _read(folder: Path, vectors: Vectors) -> Stored:
     dim = vectors.matrix.shape[1]
     weights = read_array(folder / "languages.mat", len(card["languages"]), dim + 1)
     model = LanguageModel(card["languages"], read_array(folder / "mean.vec", dim), weights)
-    return Stored(card["kind"], model, card.get("trained_on"))
+    return Stored(card["kind"], model, card.get("trained_on"), TrainingRecord.read(folder))
+
+
+def _is_cross_validated(backend: Stored, request: Request) -> bool:
+    return backend.trained_on == request.test_key and request.test.languages is not None
 
 
 def _log_likelihoods(backend: Stored, request: Request) -> tuple[Array, str]:
@@ -162,7 +172,7 @@ def _log_likelihoods(backend: Stored, request: Request) -> tuple[Array, str]:
     test = request.test
     if backend.model is None:
         raise VoxstageError("the back end had fewer than two languages to train on")
-    if backend.trained_on != request.test_key or test.languages is None:
+    if test.languages is None or not _is_cross_validated(backend, request):
         return backend.model.log_likelihoods(test.matrix), "every utterance of --data"
     scores = cross_validate(backend.kind, test.matrix, test.languages, test.speakers)
     return scores, f"--data, cross-validated with {'speakers' if test.is_labelled else 'utterances'} left out"
