@@ -1,6 +1,6 @@
 """Scoring at VoxCeleb1-E's size beside Kaldi, a search in a large store, and error rates on real speech.
 
-python -m benchmarks.scoring WORK [trials] [search] [accuracy] [identification] [languages]
+python -m benchmarks.scoring WORK [trials] [search] [accuracy] [languages]
 """
 
 import json
@@ -11,10 +11,8 @@ import numpy as np
 from benchmarks.measure import campplus, compare, measure, published_ecapa, run_parts
 from tests.peers import kaldi
 from tests.peers.places import ROOT, SHARED
-from voxstage.enrolment.impostors import fit_tails
 from voxstage.enrolment.store import Clip, StoredModel, VectorStore
 from voxstage.kaldi.archives import encode, write_vectors
-from voxstage.scoring.vectors import Vectors
 
 TRAIN, EVAL = SHARED / "speechocean/train", SHARED / "speechocean/eval"
 
@@ -89,26 +87,6 @@ def accuracy(work):
         show(name, *results(work, name, "--train", TRAIN, "--data", EVAL, "--extractor", *words))
 
 
-def identification(work):
-    """On the vectors that `accuracy` left. Each half of the eval speakers is enrolled in turn, beside the other."""
-    train, test = (Vectors.read(work / "exp/campplus" / name) for name in ("train", "."))
-    people, model, named, wrong = np.unique(test.speakers), StoredModel("f", "CAM++"), [], []
-    for half in (people[::2], people[1::2]):
-        (work / "voices.db").unlink(missing_ok=True)
-        store, rows = VectorStore(work / "voices.db"), [np.flatnonzero(test.speakers == name) for name in half]
-        store.add(
-            model, (Clip(test.speakers[row], test.ids[row], 3, test.matrix[row]) for own in rows for row in own[:4])
-        )
-        store.calibrate(model, fit_tails(train.matrix, train.speakers), 0.01)
-        matches = store.search("f", test.matrix)
-        named += [matches[row].accepted and matches[row].name == test.speakers[row] for own in rows for row in own[4:]]
-        wrong += [matches[row].accepted for row in np.flatnonzero(~np.isin(test.speakers, half))]
-    print(
-        f"CAM++: {100 * np.mean(named):.1f} % of {len(named)} clips named rightly, "
-        f"{100 * np.mean(wrong):.1f} % of {len(wrong)} impostors' named"
-    )
-
-
 def languages(work):
     for name in ("openai/whisper-tiny", "ivector"):
         found, cost = results(
@@ -121,4 +99,4 @@ def languages(work):
 
 
 if __name__ == "__main__":
-    run_parts(trials, search, accuracy, identification, languages)
+    run_parts(trials, search, accuracy, languages)

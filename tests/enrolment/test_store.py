@@ -10,7 +10,7 @@ import pytest
 import voxstage
 from tests.support import run, synthetic_folder, write_audio
 from voxstage.corpus.synthetic import utterance
-from voxstage.enrolment.impostors import fit_tails
+from voxstage.enrolment.calibration import Calibration, Sample
 from voxstage.enrolment.store import Clip, StoredModel, VectorStore
 
 MODEL = StoredModel("f", "x")
@@ -26,7 +26,7 @@ def people(rng, speakers, each):
 @pytest.mark.parametrize("mode", ["mean", "best"])
 def test_the_share_of_impostors_named_holds_as_the_store_grows(tmp_path, mode):
     rng, store, thresholds = np.random.default_rng(0), VectorStore(tmp_path / "s"), []
-    store.calibrate(MODEL, fit_tails(*people(rng, 150, 6)), 0.05)
+    store.calibrate(MODEL, Calibration.fit({"": Sample(*people(rng, 150, 6), np.full((900, 4), np.nan))}, 0.05))
     for size in (5, 300):
         matrix, labels = people(rng, size, 4)
         store.add(MODEL, (Clip(f"{size}-{label}", str(row), 3, matrix[row]) for row, label in enumerate(labels)))
@@ -76,7 +76,7 @@ def test_the_commands(tmp_path, small_ecapa):
     silent = write_audio(tmp_path / "silent.wav", np.zeros(9000))
     result = run("voxstage", "identify", *store, audio / "s1/0.wav", silent, audio / "s2/0.wav", status=1)
     assert [line.split("\t")[1] for line in result.stdout.splitlines()] == ["bob", "unknown"]
-    assert "silent.wav: silent" in result.stderr
+    assert "silent.wav: no speech" in result.stderr
     assert json.loads(run("voxstage", "verify", *store, "--json", "--score", "best", name, audio / "s0/0.wav").stdout)[
         "accepted"
     ]
@@ -110,8 +110,8 @@ def test_other_files_and_later_versions_are_left_alone(tmp_path):
     (tmp_path / "text").write_text("not a database, and long enough to show it")
     sqlite3.connect(tmp_path / "other").execute("CREATE TABLE t (x)").connection.commit()
     VectorStore(tmp_path / "later").add(MODEL, [])
-    sqlite3.connect(tmp_path / "later").execute("PRAGMA user_version = 2").connection.commit()
-    for name, message in {"text": "not a database", "other": "not an enrolment store", "later": "version 2"}.items():
+    sqlite3.connect(tmp_path / "later").execute("PRAGMA user_version = 3").connection.commit()
+    for name, message in {"text": "not a database", "other": "not an enrolment store", "later": "version 3"}.items():
         before = (tmp_path / name).read_bytes()
         with pytest.raises(voxstage.VoxstageError, match=message):
             VectorStore(tmp_path / name).add(MODEL, [Clip("a", "1", 1, np.ones(3))])

@@ -11,21 +11,22 @@ from typing import Any, TypedDict
 import numpy as np
 
 from voxstage.api.model import Model
-from voxstage.arrays import Array
 from voxstage.backups import backups_of
+from voxstage.corpus.channels import for_channel
 from voxstage.corpus.sources import read_corpus
-from voxstage.enrolment.impostors import fit_tails
+from voxstage.enrolment.calibration import Calibration
+from voxstage.enrolment.decisions import Match
 from voxstage.enrolment.quality import clip_warnings
-from voxstage.enrolment.store import Clip, Match, StoredModel, VectorStore, check_name
+from voxstage.enrolment.store import Clip, StoredModel, VectorStore, check_name
 from voxstage.errors import BadAudio, Unusable, VoxstageError, require
 from voxstage.extractors.hub import pinned
 from voxstage.extractors.registry import ModelOptions
 from voxstage.jobs.options import Jobs
-from voxstage.kaldi.archives import load_vectors
-from voxstage.pipeline.extraction import extract, model_jobs, model_sources, takes_stored_features
-from voxstage.pipeline.origin import BAD_LIST
+from voxstage.pipeline.calibration import calibration_samples
+from voxstage.pipeline.extraction import model_jobs
 from voxstage.pipeline.outcome import AudioOptions
 from voxstage.pipeline.scratch import resumable
+from voxstage.speech.conditions import measure_conditions
 
 AudioPath = str | os.PathLike[str]
 
@@ -92,19 +93,26 @@ class Store:
         relative = os.path.relpath(source, self.vectors.path.resolve().parent) if os.path.isabs(source) else None
         return StoredModel(extractor.fingerprint, source, extractor.options.identity(), relative)
 
-    def enroll(self, name: str, paths: Iterable[AudioPath]) -> Enrolled:
-        """All the clips or, if one is unusable, none."""
-        check_name(name)
+    def _hear(self, path: AudioPath, name: str = "") -> Clip:
+        """Whatever --vad is, a clip without speech is refused."""
+        path = os.fspath(path)
         rate = self.model.sample_rate
-        clips = []
-        warnings = {}
-        for path in _listed(paths):
-            samples = self.model.read(path, self._channel)
-            vector = self.model.embed_samples([(path, samples)])[0]
-            clips.append(Clip(name, hashlib.sha256(samples.data).hexdigest()[:24], len(samples) / rate, vector))
-            if found := clip_warnings(samples, rate):
-                warnings[path] = found
-        return Enrolled(name=name, added=self.vectors.add(self._stored_model(), clips), warnings=warnings)
+        samples = self.model.read(path, self._channel)
+        vector = self.model.embed_samples([(path, samples)])[0]
+        try:
+            conditions = measure_conditions(samples, rate)
+        except Unusable as error:
+            raise Unusable(f"{path}: {error}") from None
+        return Clip(name, hashlib.sha256(samples.data).hexdigest()[:24], len(samples) / rate, vector, conditions, path)
+
+    def enroll(self, name: str, paths: Iterable[AudioPath], *, force: bool = False) -> Enrolled:
+        """All the clips or, if one is unusable, none. Without `force`, none if one seems to be another person's."""
+        check_name(name)
+        clips = [self._hear(path, name) for path in _listed(paths)]
+        floor = self.model.extractor.same_speaker_floor
+        added = self.vectors.add(self._stored_model(), clips, check=not force, floor=floor)
+        warnings = {clip.path: found for clip in clips if clip.conditions and (found := clip_warnings(clip.conditions))}
+        return Enrolled(name=name, added=added, warnings=warnings)
 
     def speakers(self) -> list[dict[str, Any]]:
         return self.vectors.speakers()
@@ -115,22 +123,19 @@ class Store:
     def calibrate(
         self, data: AudioPath, far: float = 0.01, jobs: Jobs | None = None, *, skip_bad: bool = False
     ) -> Calibrated:
-        """From labelled audio of other people, recorded as the real clips will be."""
+        """From labelled audio of other people, as it is and degraded: narrowband, clipped, noisy and short."""
         _check_far(far)
         extractor = self.model.extractor
         self.vectors.check_model(extractor.fingerprint)
         corpus = read_corpus(Path(data))
         is_labelled = any(utt != speaker for utt, speaker in corpus.utt2spk.items())
         require(is_labelled, f"{data} has no speaker labels: use folders <speaker>/<audio>, or a utt2spk")
+        corpus = for_channel(corpus, self._channel)
         with resumable(self.vectors.path, model_jobs(extractor, jobs or Jobs())) as context:
-            stored = takes_stored_features(extractor, corpus)
-            sources = model_sources(extractor, Path(data), corpus, context, stored=stored, channel=self._channel)
-            outcome = extract(extractor, sources, context, "extract_embeddings")
-            outcome.check(context.logs / BAD_LIST, AudioOptions(self._channel, skip_bad))
-            matrix = load_vectors({utt: entry.location for utt, entry in outcome.done.items()})
-            speakers, labels = np.unique([corpus.utt2spk[utt] for utt in outcome.done], return_inverse=True)
-            self.vectors.calibrate(self._stored_model(), fit_tails(matrix, labels), far)
-        return Calibrated(far=far, speakers=len(speakers), utterances=len(labels))
+            samples = calibration_samples(extractor, Path(data), corpus, AudioOptions(self._channel, skip_bad), context)
+            self.vectors.calibrate(self._stored_model(), Calibration.fit(samples, far))
+        speakers = samples[""].speakers
+        return Calibrated(far=far, speakers=len(np.unique(speakers)), utterances=len(speakers))
 
     def verify(self, name: str, path: AudioPath, *, score: str = "mean", far: float | None = None) -> Match:
         """`far` is the share of impostors who are accepted."""
@@ -145,15 +150,14 @@ class Store:
     ) -> list[Match | BadAudio | Unusable]:
         """Like `identify`, but a clip that cannot be used gives its error, and the others their matches."""
         self._check(far)
-        results: list[Array | BadAudio | Unusable] = []
+        results: list[Clip | BadAudio | Unusable] = []
         for path in paths:
             try:
-                results.append(self.model.embed_files([path], self._channel)[0])
+                results.append(self._hear(path))
             except (BadAudio, Unusable) as error:
                 results.append(error)
-        good = np.array([vector for vector in results if isinstance(vector, np.ndarray)]).reshape(-1, self.model.dim)
-        matches = iter(self.vectors.search(self.model.fingerprint, good, mode=score, far=far))
-        return [next(matches) if isinstance(result, np.ndarray) else result for result in results]
+        matches = iter(self._decide([clip for clip in results if isinstance(clip, Clip)], None, score, far))
+        return [next(matches) if isinstance(result, Clip) else result for result in results]
 
     def _check(self, far: float | None) -> None:
         if far is not None:
@@ -162,8 +166,12 @@ class Store:
 
     def _search(self, paths: Iterable[AudioPath], claim: str | None, score: str, far: float | None) -> list[Match]:
         self._check(far)
-        vectors = self.model.embed_files(paths, self._channel)
-        return self.vectors.search(self.model.fingerprint, vectors, claim=claim, mode=score, far=far)
+        return self._decide(list(map(self._hear, paths)), claim, score, far)
+
+    def _decide(self, clips: list[Clip], claim: str | None, score: str, far: float | None) -> list[Match]:
+        vectors = np.array([clip.vector for clip in clips])
+        conditions = [clip.conditions for clip in clips]
+        return self.vectors.search(self.model.fingerprint, vectors, conditions, claim=claim, mode=score, far=far)
 
 
 def _listed(paths: Iterable[AudioPath] | AudioPath) -> list[str]:

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from voxstage.api.store import Store
 from voxstage.console import say
-from voxstage.enrolment.store import UNKNOWN, Match, VectorStore
+from voxstage.enrolment.decisions import NOT_CALIBRATED, Match
+from voxstage.enrolment.store import UNDECIDED, UNKNOWN, VectorStore
 from voxstage.errors import BadAudio, Unusable, require
 from voxstage.extractors.registry import ModelOptions
 from voxstage.jobs.options import Jobs
@@ -38,10 +39,15 @@ def _show(as_json: bool, value: Any, *lines: str) -> None:
 
 
 def enroll(
-    name: Name, audio: Annotated[list[str], "clips of this person alone"], *, source: WithModel, json: AsJson = False
+    name: Name,
+    audio: Annotated[list[str], "clips of this person alone"],
+    *,
+    force: Annotated[bool, "enrol even a clip that seems to be another person's"] = False,
+    source: WithModel,
+    json: AsJson = False,
 ) -> None:
     """Add clips of a person to a store, which is made if need be."""
-    result = source.open().enroll(name, audio)
+    result = source.open().enroll(name, audio, force=force)
     for path, warnings in result["warnings"].items():
         say(f"warning: {path} is {'; '.join(warnings)}")
     line = f"{name}: {result['added']} new clips"
@@ -77,10 +83,14 @@ def calibrate(
 
 
 def _advise(match: Match) -> None:
-    if match.threshold is None:
+    if match.cause == NOT_CALIBRATED:
         say("note: the store is not calibrated, so there are scores but no decisions; see `voxstage calibrate`")
     elif match.extrapolated:
         say("note: the threshold is extrapolated far beyond the calibration data; calibrate on more speakers")
+
+
+def _row(path: str, match: Match) -> dict[str, Any]:
+    return {"path": path, **match._asdict(), "accepted": match.accepted, "cause": match.cause}
 
 
 def verify(
@@ -95,12 +105,10 @@ def verify(
     """Print the path, the name, accept, reject or undecided, and the score, with tabs between."""
     match = source.open().verify(name, audio, score=score, far=far)
     _advise(match)
-    decision = {True: "accept", False: "reject", None: "undecided"}[match.accepted]
-    _show(
-        json,
-        {"path": audio, **match._asdict(), "accepted": match.accepted},
-        f"{audio}\t{name}\t{decision}\t{match.score:.4f}",
-    )
+    if match.cause not in (None, NOT_CALIBRATED):
+        say(f"{audio}: undecided, since {match.cause}")
+    decision = {True: "accept", False: "reject", None: UNDECIDED}[match.accepted]
+    _show(json, _row(audio, match), f"{audio}\t{name}\t{decision}\t{match.score:.4f}")
 
 
 def identify(
@@ -111,7 +119,7 @@ def identify(
     source: WithModel,
     json: AsJson = False,
 ) -> int:
-    """Print a line for each clip: the path, a name or `unknown`, and the score, with tabs between."""
+    """Print a line for each clip: the path, a name, `unknown` or `undecided`, and the score, with tabs between."""
     rows: list[dict[str, Any]] = []
     lines = []
     matches = source.open().identify_each(audio, score=score, far=far)
@@ -121,9 +129,12 @@ def identify(
             rows.append({"path": path, "name": None, "error": str(match)})
             continue
         name = match.name if match.accepted else None
-        rows.append({"path": path, **match._asdict(), "name": name, "nearest": match.name, "accepted": match.accepted})
-        lines.append(f"{path}\t{name or UNKNOWN}\t{match.score:.4f}")
-        if match.threshold is None and not json:
+        rows.append(_row(path, match) | {"name": name, "nearest": match.name})
+        is_outside = match.cause not in (None, NOT_CALIBRATED)
+        lines.append(f"{path}\t{UNDECIDED if is_outside else name or UNKNOWN}\t{match.score:.4f}")
+        if is_outside:
+            say(f"{path}: undecided, since {match.cause}")
+        elif match.threshold is None and not json:
             say(f"{path}: the nearest is {match.name}")
     if scored := [match for match in matches if isinstance(match, Match)]:
         _advise(scored[0])

@@ -4,7 +4,8 @@ That depends on how many clips the person has, and a search gives an impostor on
 kept is the upper tail of impostors' scores for each number of clips, and a threshold is worked out when it is needed.
 """
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from functools import reduce
 from math import erfc, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxstage.arrays import Array
-from voxstage.errors import VoxstageError
+from voxstage.errors import require
 from voxstage.scoring.means import unit_length
 
 CLIP_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
@@ -32,6 +33,14 @@ class Tail(NamedTuple):
     def rate(self, threshold: float) -> float:
         return 0.5 * erfc((threshold - self.centre) / self.spread / sqrt(2))
 
+    def scaled(self, gain: float) -> "Tail":
+        return Tail(gain * self.centre, gain * self.spread, self.reach)
+
+
+class Labelled(NamedTuple):
+    unit: Array  # (clips, dim) of unit length
+    speakers: Array  # (clips,)
+
 
 Tails = dict[str, dict[int, Tail]]  # by way of scoring, and by number of clips
 
@@ -49,39 +58,40 @@ def _fit_tail(scores: Array, pairs: int) -> Tail:
     return Tail(float(centre + spread * 3 / sqrt(pairs)), float(max(spread, 1e-6)), 1 / pairs)
 
 
-def fit_tails(vectors: Array, labels: Array) -> Tails:
+def check_speakers(speakers: Array) -> None:
+    count = len(np.unique(speakers))
+    require(
+        count >= MIN_SPEAKERS,
+        f"calibration needs at least {MIN_SPEAKERS} speakers, and 20 or more are better; got {count}",
+    )
+
+
+def fit_tails(enrolment: Labelled, probe_sets: Sequence[Labelled]) -> list[Tails]:
+    """For people who are enrolled with clips of the one set, against the other speakers of each set of probes."""
+    check_speakers(enrolment.speakers)
     rng = np.random.default_rng(0)
-    speakers = rng.permutation(np.unique(labels))[:MAX_SPEAKERS]
-    if len(speakers) < MIN_SPEAKERS:
-        raise VoxstageError(
-            f"calibration needs at least {MIN_SPEAKERS} speakers, and 20 or more are better; got {len(speakers)}"
-        )
-    unit = unit_length(vectors)
-    members = {speaker: np.flatnonzero(labels == speaker) for speaker in speakers}
-    probes = rng.permutation(len(vectors))[:MAX_PROBES]
-    tails: Tails = {"mean": {}, "best": {}}
+    speakers = rng.permutation(np.unique(enrolment.speakers))[:MAX_SPEAKERS]
+    members = {speaker: np.flatnonzero(enrolment.speakers == speaker) for speaker in speakers}
+    picks = [rng.permutation(len(probes.unit))[:MAX_PROBES] for probes in probe_sets]
+    results: list[Tails] = [{"mean": {}, "best": {}} for _ in probe_sets]
     for count in CLIP_COUNTS:
         able = [speaker for speaker in speakers if len(members[speaker]) >= count]
         if len(able) < max(MIN_SPEAKERS, len(speakers) // 2):
             break
-        scores: dict[str, list[Array]] = {"mean": [], "best": []}
-        for speaker in able * -(-MODELS // len(able)):
-            clips = unit[rng.choice(members[speaker], count, replace=False)]
-            cosines = (unit[probes] @ clips.T)[labels[probes] != speaker]
-            scores["mean"].append(cosines.sum(1) / np.linalg.norm(clips.sum(0)))
-            scores["best"].append(cosines.max(1))
-        for mode, parts in scores.items():
-            tails[mode][count] = _fit_tail(np.concatenate(parts), len(able) * (len(speakers) - 1) // 2)
-    return tails
+        owners = np.array(able * -(-MODELS // len(able)))
+        clips = enrolment.unit[np.array([rng.choice(members[owner], count, replace=False) for owner in owners])]
+        means = unit_length(clips.sum(1))
+        for probes, rows, tails in zip(probe_sets, picks, results, strict=True):
+            unit, is_impostor = probes.unit[rows], owners[:, None] != probes.speakers[rows]
+            best = reduce(np.maximum, (clips[:, index] @ unit.T for index in range(count)))
+            pairs = len(able) * (min(len(np.unique(probes.speakers)), MAX_SPEAKERS) - 1) // 2
+            tails["mean"][count] = _fit_tail((means @ unit.T)[is_impostor], pairs)
+            tails["best"][count] = _fit_tail(best[is_impostor], pairs)
+    return results
 
 
-def threshold(tails: Tails, mode: str, people: Mapping[int, int], far: float) -> float:
-    """The cosine that a share `far` of impostors reach with anyone. `people` counts them by their number of clips."""
-    terms = []
-    for clips, number in people.items():
-        fitted = min((count for count in tails[mode] if count >= clips), default=max(tails[mode]))
-        # Each clip beyond those that were measured is one more chance at a best score.
-        terms.append((number * (max(1, clips / fitted) if mode == "best" else 1), tails[mode][fitted]))
+def threshold(terms: Sequence[tuple[float, Tail]], far: float) -> float:
+    """The cosine that a share `far` of impostors reach, if each has so many chances at each of these tails."""
     low, high = -10.0, 10.0  # bisection, in atanh(cosine)
     for _ in range(50):
         middle = (low + high) / 2

@@ -1,31 +1,21 @@
 """What makes a clip a poor one to enrol with."""
 
-import numpy as np
-
-from voxstage.arrays import Array
-from voxstage.features.vad import RECIPE_VAD
-from voxstage.features.waveform import Waveform
+from voxstage.speech.conditions import Conditions
 
 MIN_SPEECH_SECONDS = 1.5
 MIN_SNR_DB = 15
-MAX_CLIPPED_SHARE = 0.01
+MAX_CLIPPING = 0.03
+MIN_BANDWIDTH = 5000
 
 
-def _snr_db(log_energy: Array) -> float:
-    """From the loud frames (90th percentile) to the background (5th). Digital silence is no background."""
-    sound = log_energy[log_energy > 0]
-    return float(np.ptp(np.quantile(sound, [0.05, 0.9])) * 10 / np.log(10)) if len(sound) else 0.0
-
-
-def clip_warnings(samples: Array, rate: int) -> list[str]:
-    log_energy = Waveform(rate).compute(samples)[1]
-    seconds = RECIPE_VAD.decide(log_energy).sum() / 100
-    snr = _snr_db(log_energy)
+def clip_warnings(conditions: Conditions) -> list[str]:
     warnings = []
-    if seconds < MIN_SPEECH_SECONDS:
-        warnings.append(f"very short: {seconds:.1f} s of speech")
-    if snr < MIN_SNR_DB:
-        warnings.append(f"noisy: the speech is only about {snr:.0f} dB above the background")
-    if np.mean(np.abs(samples) > 0.999) > MAX_CLIPPED_SHARE:
+    if conditions.speech < MIN_SPEECH_SECONDS:
+        warnings.append(f"very short: {conditions.speech:.1f} s of speech")
+    if conditions.snr < MIN_SNR_DB:
+        warnings.append(f"noisy: the speech is only about {conditions.snr:.0f} dB above the background")
+    if conditions.clipping > MAX_CLIPPING:
         warnings.append("clipped: it was recorded too loud")
+    if conditions.bandwidth < MIN_BANDWIDTH:
+        warnings.append(f"narrowband: it has nothing above {conditions.bandwidth:.0f} Hz")
     return warnings

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import sqlite3
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -14,21 +13,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from voxstage.arrays import Array
-from voxstage.enrolment.impostors import Tail, Tails, threshold
+from voxstage.enrolment.calibration import Calibration
+from voxstage.enrolment.contradictions import copy_in, doubt
+from voxstage.enrolment.decisions import Decider, Gallery, Match
 from voxstage.errors import VoxstageError, require
 from voxstage.scoring.means import unit_length
+from voxstage.speech.conditions import Conditions
 
-VERSION = 1
+VERSION = 2
 APPLICATION_ID = 0x566F7853
-UNKNOWN = "unknown"
-SCHEMA = (
+UNKNOWN, UNDECIDED = "unknown", "undecided"  # what `identify` prints in place of a name
+SCHEMA = (  # of version 1
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     "CREATE TABLE speakers (name TEXT PRIMARY KEY, clips INTEGER NOT NULL, mean BLOB NOT NULL)",
     "CREATE TABLE clips (speaker TEXT NOT NULL, audio TEXT NOT NULL, seconds REAL NOT NULL, vector BLOB NOT NULL,"
     " PRIMARY KEY (speaker, audio))",
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {VERSION}",
 )
+TO_VERSION_2 = (
+    *(f"ALTER TABLE clips ADD COLUMN {name} REAL" for name in Conditions._fields),  # NULL in the clips of version 1
+    "DROP TABLE speakers",  # it held each person's mean, which follows from their clips
+    "PRAGMA user_version = 2",
+)
+INSIST = "Nothing was enrolled. If this is right, insist with --force true"
 
 
 class Clip(NamedTuple):
@@ -36,17 +43,8 @@ class Clip(NamedTuple):
     audio: str  # a digest of the samples, so that a clip counts once
     seconds: float
     vector: Array
-
-
-class Match(NamedTuple):
-    name: str  # of the claimed, or the nearest, person
-    score: float
-    threshold: float | None  # None until the store is calibrated
-    extrapolated: bool = False  # the threshold is for a rarer event than the calibration data could show
-
-    @property
-    def accepted(self) -> bool | None:
-        return None if self.threshold is None else self.score >= self.threshold
+    conditions: Conditions | None = None
+    path: str = ""  # for messages; it is not stored
 
 
 @dataclass(frozen=True)
@@ -60,8 +58,30 @@ class StoredModel:
 
 
 def check_name(name: str) -> None:
-    if not name.strip() or not name.isprintable() or name == UNKNOWN:
-        raise VoxstageError(f"{name!r} cannot be a name: it must be printable, without tabs, and not {UNKNOWN!r}")
+    if not name.strip() or not name.isprintable() or name in (UNKNOWN, UNDECIDED):
+        raise VoxstageError(
+            f"{name!r} cannot be a name: it must be printable, without tabs, and not {UNKNOWN} or {UNDECIDED}"
+        )
+
+
+def _pragma(db: sqlite3.Connection, name: str) -> int:
+    return int(db.execute(f"PRAGMA {name}").fetchone()[0])
+
+
+def _gallery(db: sqlite3.Connection, where: str = "1", *values: str) -> Gallery | None:
+    """None if no clip fits the SQL condition."""
+    columns = Conditions._fields if _pragma(db, "user_version") > 1 else ["NULL"] * len(Conditions._fields)
+    query = f"SELECT speaker, vector, {', '.join(columns)} FROM clips WHERE {where} ORDER BY speaker"
+    rows = db.execute(query, values).fetchall()
+    if not rows:
+        return None
+    owners, blobs, *conditions = zip(*rows, strict=True)
+    firsts = [row for row, owner in enumerate(owners) if row == 0 or owner != owners[row - 1]]
+    return Gallery([owners[row] for row in firsts], np.array(firsts), _matrix(blobs), np.array(conditions, float).T)
+
+
+def _calibration(settings: dict[str, Any]) -> Calibration | None:
+    return Calibration.from_json(settings["calibration"]) if "calibration" in settings else None
 
 
 def _matrix(blobs: Sequence[bytes]) -> Array:
@@ -93,24 +113,26 @@ class VectorStore:
                 db.execute("PRAGMA secure_delete = ON")
                 db.execute("PRAGMA trusted_schema = OFF")
                 db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                self._check(db, create)
+                self._check(db, write=write, create=create)
                 yield db
                 db.commit()
         except sqlite3.Error as error:
             raise VoxstageError(f"the store {self.path}: {error}") from None
 
-    def _check(self, db: sqlite3.Connection, create: bool) -> None:
-        kind, version = (db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version"))
-        if create and not kind and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+    def _check(self, db: sqlite3.Connection, *, write: bool, create: bool) -> None:
+        if create and not _pragma(db, "application_id") and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
             self.path.chmod(0o600)  # the user may have made the empty file
-            for statement in SCHEMA:
+            for statement in (*SCHEMA, *TO_VERSION_2):
                 db.execute(statement)
-        elif kind != APPLICATION_ID:
-            raise VoxstageError(f"{self.path} is not an enrolment store")
-        elif version > VERSION:
-            raise VoxstageError(
-                f"{self.path} has format version {version}; this voxstage reads up to {VERSION}. Upgrade it."
-            )
+        version = _pragma(db, "user_version")
+        require(_pragma(db, "application_id") == APPLICATION_ID, f"{self.path} is not an enrolment store")
+        require(
+            version <= VERSION,
+            f"{self.path} has format version {version}; this voxstage reads up to {VERSION}. Upgrade it.",
+        )
+        if write and version == 1:  # reading leaves it as it is
+            for statement in TO_VERSION_2:
+                db.execute(statement)
 
     @staticmethod
     def _settings(db: sqlite3.Connection) -> dict[str, Any]:
@@ -150,23 +172,28 @@ class VectorStore:
         with self._open() as db:
             return "calibration" in self._settings(db)
 
-    def add(self, model: StoredModel, clips: Iterable[Clip]) -> int:
-        """Returns how many of the clips were new."""
+    def add(self, model: StoredModel, clips: Iterable[Clip], *, check: bool = False, floor: float = -1.0) -> int:
+        """Returns how many of the clips were new. One that the person has already gets its new vector and conditions.
+
+        With `check`, a clip that contradicts the store refuses them all. `floor` is as `doubt` takes it.
+        """
         with self._open(write=True, create=True) as db:
             self._set_model(db, model)
+            calibration = _calibration(self._settings(db)) if check else None
             added = 0
-            names = set()
-            for name, audio, seconds, vector in clips:
-                check_name(name)
-                names.add(name)
-                row = name, audio, seconds, unit_length(vector).astype("<f4").tobytes()
-                added += db.execute("INSERT OR IGNORE INTO clips VALUES (?, ?, ?, ?)", row).rowcount
-            for name in names:
-                vectors = _matrix(
-                    [blob for (blob,) in db.execute("SELECT vector FROM clips WHERE speaker = ?", (name,))]
+            for clip in clips:
+                check_name(clip.speaker)
+                unit = unit_length(clip.vector).astype("<f4")
+                key = clip.speaker, clip.audio
+                is_new = not db.execute("DELETE FROM clips WHERE speaker = ? AND audio = ?", key).rowcount
+                if check and is_new and (cause := _contradiction(db, clip, unit, calibration, floor)):
+                    raise VoxstageError(f"{clip.path} {cause}. {INSIST}")
+                conditions = clip.conditions or [None] * len(Conditions._fields)
+                db.execute(
+                    "INSERT INTO clips VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                    (*key, clip.seconds, unit.tobytes(), *conditions),
                 )
-                mean = unit_length(vectors.mean(0)).astype("<f4").tobytes()
-                db.execute("INSERT OR REPLACE INTO speakers VALUES (?, ?, ?)", (name, len(vectors), mean))
+                added += is_new
         return added
 
     def speakers(self) -> list[dict[str, Any]]:
@@ -180,52 +207,43 @@ class VectorStore:
             count = db.execute("DELETE FROM clips WHERE speaker = ?", (name,)).rowcount
             if not count:
                 raise VoxstageError(f"{name!r} is not enrolled in {self.path}")
-            db.execute("DELETE FROM speakers WHERE name = ?", (name,))
             db.commit()
             db.execute("VACUUM")  # rebuilds the file, so that no copy is left in a page's slack
         return count
 
-    def calibrate(self, model: StoredModel, tails: Tails, far: float) -> None:
+    def calibrate(self, model: StoredModel, calibration: Calibration) -> None:
         with self._open(write=True, create=True) as db:
             self._set_model(db, model)
-            self._set(db, "calibration", {"fingerprint": model.fingerprint, "far": far, "tails": tails})
+            self._set(db, "calibration", calibration.to_json())
 
     def search(
         self,
         fingerprint: str,
         vectors: Array,
+        conditions: Sequence[Conditions | None] | None = None,
         *,
         claim: str | None = None,
         mode: str = "mean",
         far: float | None = None,
     ) -> list[Match]:
         """The nearest person to each vector; with `claim`, that person alone. `mode` is "mean" or "best" (clip)."""
-        if mode not in ("mean", "best"):
-            raise VoxstageError(f"the score is 'mean' or 'best', not {mode!r}")
-        table = "SELECT name, clips, mean FROM speakers" if mode == "mean" else "SELECT speaker, 1, vector FROM clips"
-        only = "" if claim is None else f" WHERE {'name' if mode == 'mean' else 'speaker'} = ?"
-        unit = unit_length(vectors).astype(np.float32)
-        people = Counter[str]()  # each one's number of clips
-        best = np.full(len(unit), -np.inf)
-        names = np.full(len(unit), "", object)
+        require(mode in ("mean", "best"), f"the score is 'mean' or 'best', not {mode!r}")
         with self._open() as db:
-            calibration = self._match_model(db, fingerprint).get("calibration")
-            cursor = db.execute(table + only, () if claim is None else (claim,))
-            while rows := cursor.fetchmany(4096):
-                owners, clips, blobs = zip(*rows, strict=True)
-                scores = unit @ _matrix(blobs).T
-                better = scores.max(1) > best
-                best[better] = scores.max(1)[better]
-                names[better] = np.array(owners, object)[scores.argmax(1)][better]
-                people.update(dict(zip(owners, clips, strict=True)) if mode == "mean" else owners)
-        if not people:
+            calibration = _calibration(self._match_model(db, fingerprint))
+            gallery = _gallery(db) if claim is None else _gallery(db, "speaker = ?", claim)
+        if gallery is None:
             raise VoxstageError(f"{'nobody is' if claim is None else f'{claim!r} is not'} enrolled in {self.path}")
-        if calibration is None:
-            return [Match(name, float(score), None) for name, score in zip(names, best, strict=True)]
-        tails = {
-            way: {int(count): Tail(*tail) for count, tail in fits.items()} for way, fits in calibration["tails"].items()
-        }
-        far = far or calibration["far"]
-        bar = threshold(tails, mode, Counter(people.values()), far)
-        extrapolated = far / len(people) < tails[mode][1].reach / 10
-        return [Match(name, float(score), bar, extrapolated) for name, score in zip(names, best, strict=True)]
+        decider = Decider(gallery, calibration, mode, far)
+        return list(map(decider.decide, vectors, conditions or [None] * len(vectors)))
+
+
+def _contradiction(
+    db: sqlite3.Connection, clip: Clip, unit: Array, calibration: Calibration | None, floor: float
+) -> str | None:
+    assert clip.conditions
+    twin = db.execute("SELECT speaker FROM clips WHERE audio = ?", (clip.audio,)).fetchone()
+    others = _gallery(db, "speaker != ?", clip.speaker)
+    if owner := twin[0] if twin else others and copy_in(others, unit):
+        return f"is already enrolled as {owner}"
+    own = _gallery(db, "speaker = ?", clip.speaker)
+    return doubt(own, unit, clip.conditions, calibration, floor) if own else None
