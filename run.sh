@@ -28,10 +28,10 @@ cuda_cmd=$gpu_cmd # the launcher for neural networks, if it is not --cmd
 device=auto       # or cpu, cuda, cuda:N
 precision=float32 # or int8, for ECAPA on a CPU
 skip_bad=false    # list unreadable utterances in `skipped` and go on
-channel=          # of audio with several: a number from 0, or mix; the first if not given
+channel=          # of several: a number from 0, mix, or all for each alone; else the one with the speech
 use_feats=false   # use the data's own feats.scp and vad.scp even though it has audio
+vad=auto          # auto drops long pauses and skips audio without speech; true is the energy VAD; false keeps all
 # Pretrained models:
-vad=auto          # true drops unvoiced frames, false keeps them; auto does as the model was trained
 cmvn=auto         # sliding, utterance or none; auto does as the model was trained
 front_end=        # for an ONNX model that does not say: wespeaker, 3d-speaker or an fbank.conf
 layer=-1          # for a plain encoder: the layer to pool; -1 chooses one
@@ -44,6 +44,7 @@ num_gauss=0       # of the UBM; 0 fits it to the amount of speech
 ivector_dim=0     # of the i-vectors; 0 fits it to the amount of speech
 train_config=     # for train-xvector and train-ecapa; by default a file in conf/ that fits the data
 init=             # a pretrained SpeechBrain model to fine-tune
+augment=auto      # train on copies at other speeds and in other rooms too; auto does so under 20 hours
 noise=            # a folder of noise, for augmentation
 rirs=             # a folder of room impulse responses, for augmentation
 # Scoring:
@@ -58,15 +59,10 @@ read_options "$@"
 # shellcheck source=path.sh
 . "$recipe/path.sh"
 
-if [ -z "$data" ]; then
-  [ -z "$train$enroll$trials" ] || parse_options_fail "--data is missing"
-  "$recipe"/local/make_demo.sh "$work/data/demo"
-  data=$work/data/demo/eval train=$work/data/demo/train demo=true
-fi
 begin_run # sets $dir (exp/<tag>), $prepared (data/<tag>.prepared), $sets and what else follows from the options
 cmd_opts=(--cmd "$cmd" --force "$force")
 nj_opts=(--nj "$nj" "${cmd_opts[@]}")
-audio_opts=(--channel "$channel" --skip-bad "$skip_bad")
+audio_opts=(--channel "$channel" --vad "$vad" --skip-bad "$skip_bad")
 run_opts=(--device "$device" --precision "$precision" --trust "$trust")
 model_opts=(--vad "$vad" --cmvn "$cmvn" --front-end "$front_end" --layer "$layer" --overrides "$overrides" "${run_opts[@]}")
 
@@ -74,7 +70,7 @@ if [ "$stage" -le 0 ] && [ "$stop_stage" -ge 0 ]; then
   begin_stage 0 "data and model" # The tables in $prepared are yours to edit. Your own folders are never written to.
   for set in $sets; do
     "$recipe"/local/prepare_data.sh --languages "$languages" --use-feats "$use_feats" --extractor "$pretrained" \
-      "${model_opts[@]}" --force "$force" "${!set}" "$prepared/$set"
+      --channel "$channel" "${model_opts[@]}" --force "$force" "${!set}" "$prepared/$set"
   done
   [[ $task != lid || -f $train_data/utt2lang ]] || parse_options_fail "${!train_set} has no utt2lang or <language>/ folders"
   [ -z "$pretrained" ] || "$recipe"/steps/use_model.sh "${model_opts[@]}" --force "$force" "$pretrained" "$dir/pretrained"
@@ -94,19 +90,24 @@ fi
 
 if [ "$stage" -le 2 ] && [ "$stop_stage" -ge 2 ]; then
   begin_stage 2 extractor # $dir/extractor then serves as --extractor elsewhere.
+  "$recipe"/steps/augment_data.sh --augment "$makes_copies" --force "$force" "$train_data" "$prepared/augmented"
+  use_copies # if there are any: sets $with_copies, $vector_sets and $backend_data
+  [ "$with_copies" = "$train_data" ] || "$recipe"/steps/make_features.sh "${audio_opts[@]}" "${nj_opts[@]}" \
+    "$features_of" "$with_copies" "$dir/log"
   em_opts=(--fit-to-data true --device "$device" "${nj_opts[@]}")
   case $extractor in
     ivector)
       "$recipe"/steps/train_diag_ubm.sh --feat-type "$feat_type" --vad "$vad" --cmvn "$cmvn" "${em_opts[@]}" \
-        "$train_data" "$num_gauss" "$dir/diag_ubm"
-      "$recipe"/steps/train_full_ubm.sh "${em_opts[@]}" "$train_data" "$dir/diag_ubm" "$dir/full_ubm"
+        "$with_copies" "$num_gauss" "$dir/diag_ubm"
+      "$recipe"/steps/train_full_ubm.sh "${em_opts[@]}" "$with_copies" "$dir/diag_ubm" "$dir/full_ubm"
       "$recipe"/steps/train_ivector_extractor.sh --ivector-dim "$ivector_dim" "${em_opts[@]}" \
-        "$dir/full_ubm/final.ubm" "$train_data" "$dir/extractor"
+        "$dir/full_ubm/final.ubm" "$with_copies" "$dir/extractor"
       ;;
     train-ecapa | train-xvector) # steps/train_ecapa.sh or steps/train_xvector.sh
       "$recipe/steps/${extractor/-/_}.sh" --task "$task" --train-config "$train_config" --init "$init" --noise "$noise" \
         --rirs "$rirs" --fbank-config "$feature_conf" --vad-config "$vad_conf" --use-feats "$use_feats" \
-        --channel "$channel" --cuda-cmd "$cuda_cmd" "${model_opts[@]}" "${nj_opts[@]}" "$train_data" "$dir/extractor"
+        --augment "$augment" --channel "$channel" --cuda-cmd "$cuda_cmd" "${model_opts[@]}" "${nj_opts[@]}" \
+        "$train_data" "$dir/extractor"
       ;;
     mfcc-stats) "$recipe"/steps/make_mfcc_stats.sh --vad "$vad" --cmvn "$cmvn" --force "$force" \
       "$train_data" "$dir/extractor" ;;
@@ -116,8 +117,8 @@ if [ "$stage" -le 2 ] && [ "$stop_stage" -ge 2 ]; then
 fi
 
 if [ "$stage" -le 3 ] && [ "$stop_stage" -ge 3 ]; then
-  begin_stage 3 embeddings # embedding.scp is not normalised. Silent and too short utterances go to `skipped`.
-  for set in $sets; do
+  begin_stage 3 embeddings # embedding.scp is not normalised. Utterances without speech go to `skipped`.
+  for set in $vector_sets; do
     "$recipe"/steps/extract_embeddings.sh --use-feats true --average false --cuda-cmd "$cuda_cmd" "${run_opts[@]}" \
       "${audio_opts[@]}" "${nj_opts[@]}" "$dir/extractor" "$prepared/$set" "${vectors[$set]}"
   done
@@ -134,15 +135,15 @@ fi
 
 if [ "$stage" -le 5 ] && [ "$stop_stage" -ge 5 ]; then
   begin_stage 5 "back end" # All go to $dir/backends, and the chosen one to $dir/backend.
-  "$recipe"/steps/choose_backend.sh --task "$task" --train "${train:+$dir/train}" --backend "$backend" \
-    --score-norm "$score_norm" --adapt "$adapt" "${cmd_opts[@]}" "$dir" "$dir"
+  "$recipe"/steps/choose_backend.sh --task "$task" --train "$backend_data" --backend "$backend" \
+    --score-norm "$score_norm" --adapt "$adapt" --enroll "${enroll:+$dir/enroll}" "${cmd_opts[@]}" "$dir" "$dir"
   end_stage
 fi
 
 if [ "$stage" -le 6 ] && [ "$stop_stage" -ge 6 ]; then
   begin_stage 6 scores
   "$recipe"/steps/score.sh --task "$task" --trials "$trials" --enroll "${enroll:+$dir/enroll}" --compare "$dir/backends" \
-    --trained-on "$trained_on" --labelled-only true "${cmd_opts[@]}" "$dir/backend" "$dir" "$dir"
+    --labelled-only true "${cmd_opts[@]}" "$dir/backend" "$dir" "$dir"
   "$recipe"/steps/make_report.sh --extractor "$dir/extractor" "${cmd_opts[@]}" "$dir" "$dir"
   end_stage
 fi

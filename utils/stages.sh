@@ -37,10 +37,9 @@ stages_choose_features() {
   languages=false feat_type=delta group_by=spk feature_kind=mfcc feature_conf=mfcc.conf
   if [ "$task" = lid ]; then languages=true feat_type=sdc group_by=auto feature_conf=mfcc_lid.conf; fi
   case $extractor in # $pretrained is the finished model whose front end is used, if there is one
-    train-ecapa | train-xvector) pretrained=$init is_trained=true feature_kind=fbank feature_conf=fbank.conf ;;
-    ivector) pretrained='' is_trained=true ;;
-    mfcc-stats) pretrained='' is_trained=false ;;
-    *) pretrained=$extractor is_trained=false ;;
+    train-ecapa | train-xvector) pretrained=$init feature_kind=fbank feature_conf=fbank.conf ;;
+    ivector | mfcc-stats) pretrained='' ;;
+    *) pretrained=$extractor ;;
   esac
   feature_conf=${mfcc_config:-$recipe/conf/$feature_conf}
   vad_conf=${vad_config:-$recipe/conf/vad.conf}
@@ -53,14 +52,33 @@ stages_name_folders() {
   sets="data${train:+ train}${enroll:+ enroll}"
   train_set=${train:+train}
   train_data=$prepared/${train_set:=data}
-  declare -gA vectors=([data]=$dir [train]=$dir/train [enroll]=$dir/enroll)
+  declare -gA vectors=([data]=$dir [train]=$dir/train [enroll]=$dir/enroll [augmented]=$dir/augmented)
   if [ -n "$pretrained" ]; then features_of=$dir/pretrained; else features_of=$dir/front_end; fi
-  if [ -n "$train" ] || $is_trained; then trained_on=${vectors[$train_set]}; else trained_on=nothing; fi
+  # A network makes its own copies, and a pretrained model needs none, so theirs are for a back end alone.
+  makes_copies=$augment
+  [[ -n $train || $extractor = ivector ]] || makes_copies=false
+  [[ $augment != auto || -z $pretrained ]] || makes_copies=false
+  use_copies
 }
 
-# Checks the options, takes the experiment, and refuses a --stage whose earlier stages are not done.
+# What the i-vectors and the back end train on: the augmented data if stage 2 has made any.
+use_copies() {
+  with_copies=$train_data
+  backend_data=${train:+$dir/train}
+  vector_sets=$sets
+  [[ $makes_copies != false && -f $prepared/augmented/utt2aug ]] || return 0
+  with_copies=$prepared/augmented
+  [ -z "$train" ] || backend_data=${vectors[augmented]} vector_sets+=" augmented"
+}
+
+# Makes the demo's data if there is no other, checks the options, takes the experiment, and refuses a --stage whose earlier stages are not done.
 begin_run() {
   local name found settings assignments=() is_default_tag=true
+  if [ -z "$data" ]; then
+    [ -z "$train$enroll$trials" ] || parse_options_fail "--data is missing"
+    "$recipe"/local/make_demo.sh "$work/data/demo"
+    data=$work/data/demo/eval train=$work/data/demo/train demo=true
+  fi
   stages_choose_features
   for name in demo feature_conf vad_conf $(stages_options | sed -n 's/^\([a-z_][a-z0-9_]*\)=.*/\1/p'); do
     assignments+=("$name=${!name}")

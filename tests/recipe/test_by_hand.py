@@ -52,7 +52,7 @@ def test_ecapa(shared, published_ecapa, tmp_path):
         steps/extract_embeddings.sh exp/extractor {test} exp
         steps/extract_embeddings.sh exp/extractor {train} exp/train
         steps/choose_backend.sh --train exp/train exp exp
-        steps/score.sh --compare exp/backends --trained-on exp/train exp/backend exp exp
+        steps/score.sh --compare exp/backends exp/backend exp exp
         steps/make_report.sh exp exp
         """,
     )
@@ -77,7 +77,7 @@ def test_ivectors(shared, tmp_path):
         steps/extract_embeddings.sh exp/extractor {test} exp
         steps/extract_embeddings.sh exp/extractor train exp/train
         steps/choose_backend.sh --train exp/train exp exp
-        steps/score.sh --compare exp/backends --trained-on exp/train exp/backend exp exp
+        steps/score.sh --compare exp/backends exp/backend exp exp
         steps/make_report.sh exp exp
         """,
     )
@@ -98,7 +98,7 @@ def test_languages(shared, tmp_path):
         steps/extract_embeddings.sh --average false exp/extractor data exp
         steps/average_embeddings.sh --group-by lang exp
         steps/choose_backend.sh --task lid exp exp
-        steps/score.sh --task lid --compare exp/backends --trained-on exp exp/backend exp exp
+        steps/score.sh --task lid --compare exp/backends exp/backend exp exp
         steps/make_report.sh exp exp
         """,
     )

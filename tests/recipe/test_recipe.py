@@ -86,7 +86,12 @@ def test_silent_and_short_utterances_are_skipped(tmp_path, audio, exp, jobs):
         write_audio(audio / f"{name}.wav", samples)
     assert "4 skipped" in recipe(tmp_path, audio, "--nj", jobs, *MEANS).text
     reasons = {utt: reason.split(":")[0] for utt, reason in table(exp / "skipped").items()}
-    assert reasons == {"mute-zeros": "silent", "s0-zeros": "silent", "s1-none": "too short", "s1-seven": "too short"}
+    assert reasons == {
+        "mute-zeros": "no speech",
+        "s0-zeros": "no speech",
+        "s1-none": "too short",
+        "s1-seven": "too short",
+    }
     assert table(exp / "num_utts.ark") == {"s0": "3", "s1": "3", "s2": "3"}
 
 

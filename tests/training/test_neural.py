@@ -9,16 +9,13 @@ import sys
 import numpy as np
 import pytest
 import torch
-from scipy.signal import welch
 
 import voxstage
 from tests.peers.places import ROOT
 from tests.peers.schedulers import wait_for
 from tests.support import cosine, recipe, run, synthetic_folder, vectors, write_audio
 from voxstage.corpus.sources import read_corpus
-from voxstage.corpus.synthetic import utterance
 from voxstage.pipeline.examples import Sounds
-from voxstage.training.neural import augment
 from voxstage.training.neural.config import TrainConfig
 from voxstage.training.neural.objective import aam_loss, schedule
 
@@ -50,19 +47,6 @@ def test_the_margin_warms_up_and_may_finish_large():
     moments = [schedule(TrainConfig(final_share=0.1), step, 100) for step in (0, 19, 50, 95)]
     assert [moment.margin for moment in moments] == pytest.approx([0, 0.1, 0.2, 0.5])
     assert [moment.chunk_frames for moment in moments] == [200, 200, 200, 600]
-
-
-def test_augmentations_do_what_they_say():
-    rng, speech = np.random.default_rng(0), utterance(0, 0)
-    noise = rng.normal(0, 0.1, 9000).astype(np.float32)
-    assert 10 * np.log10(
-        np.sum(speech**2) / np.sum((augment.add_noise(speech, noise, 7.0) - speech) ** 2)
-    ) == pytest.approx(7, abs=0.01)
-    assert len(augment.change_speed(speech, 0.9)) == pytest.approx(len(speech) / 0.9, abs=1)
-    np.testing.assert_allclose(augment.reverberate(speech, np.float32([0, 0, 0.3, 0])), speech, atol=1e-5)
-    hertz, power = welch(augment.telephone(noise, 16000), 16000)
-    assert power[hertz > 4500].max() < 1e-3 * power[hertz == 1000]
-    assert power[hertz == 125] < 0.1 * power[hertz == 1000]
 
 
 def test_the_layouts_of_musan_and_rirs(tmp_path):

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from voxstage.errors import VoxstageError, require
+from voxstage.errors import require
 from voxstage.extractors.tdnn.networks import Architecture
+from voxstage.training.augmentation import speed_factors
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,7 @@ class TrainConfig:
         self.speed_factors()
 
     def speed_factors(self) -> list[float]:
-        """The original speed comes first."""
-        try:
-            factors = {round(float(word), 2) for word in self.speeds.split(",")}
-        except ValueError:
-            raise VoxstageError(f"--speeds takes a list such as 0.9,1,1.1, but got {self.speeds!r}") from None
-        require(all(0.5 <= factor <= 2 for factor in factors), "--speeds must lie between 0.5 and 2")
-        return [1.0, *sorted(factors - {1.0})]
+        return speed_factors(self.speeds)
 
     def architecture(self, kind: str, features: int) -> Architecture:
         common = {"lin_neurons": self.embedding_dim}

@@ -1,0 +1,66 @@
+"""steps/augment_data.sh"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from voxstage.corpus.datadir import TABLE_NAMES, Corpus, read_data_dir
+from voxstage.errors import require
+from voxstage.pipeline.data_dirs import prepare_tables
+from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin, read_bad_list
+from voxstage.pipeline.recording import Step, recorded
+from voxstage.pipeline.sources import Source, are_from_audio, estimate_hours, stored_sources
+from voxstage.training.augmentation import LITTLE_HOURS, sessions_for, speed_factors, with_copies
+
+
+@recorded("directory", not_in="data")
+def augment_data(
+    step: Step,
+    data: Annotated[Path, "a data directory with audio"],
+    directory: Annotated[Path, "the data directory to write: the utterances and their copies"],
+    *,
+    augment: Annotated[
+        Literal["auto", "true", "false"], f"auto writes nothing for {LITTLE_HOURS} hours or more, or without audio"
+    ] = "true",
+    speeds: Annotated[str, "each speed of a speaker is a new speaker"] = "0.9,1,1.1",
+    sessions: Annotated[int | None, "copies at each speed in another room and channel; up to 3, by the hours"] = None,
+) -> str:
+    """Add copies at other speeds, and with random equalisers, reverberation, noise and codecs. No audio is stored."""
+    factors = speed_factors(speeds)
+    require(sessions is None or sessions >= 0, "--sessions must not be negative")
+    if augment == "false":
+        return _leave_empty(step, "")
+    corpus = read_data_dir(data)
+    step.reads_labels(data, corpus)
+    for name in (FEATS, VAD, ORIGIN, BAD_LIST):
+        step.reads(data / name)
+    unreadable = read_bad_list(data)
+    sources = [Source(utt, audio=audio) for utt, audio in corpus.audio() if utt not in unreadable]
+    if augment == "true":
+        require(bool(sources), f"augmentation needs audio, but {data} has none that can be read")
+    elif not sources or not _may_recompute(step, data, corpus):
+        return _leave_empty(step, "no augmented copies, since the features are the data's own")
+    hours = estimate_hours(sources)
+    if augment == "auto" and hours >= LITTLE_HOURS:
+        return _leave_empty(step, f"no augmented copies of {hours:.0f} hours")
+    corpus.utt2spk = {source.utt: corpus.utt2spk[source.utt] for source in sources}
+    whole = with_copies(corpus, factors, sessions_for(hours, len(factors)) if sessions is None else sessions)
+    prepare_tables(step, whole, None)
+    return f"{len(whole.utt2spk) - len(sources)} augmented copies"
+
+
+def _may_recompute(step: Step, data: Path, corpus: Corpus) -> bool:
+    """Whether the data's features, if it has any, are those that its audio gives."""
+    if not corpus.feats and Origin.read(data) is None:
+        return True
+    return are_from_audio(data, corpus, stored_sources(data, corpus, step.context()), step.context())
+
+
+def _leave_empty(step: Step, summary: str) -> str:
+    """It takes away only what it wrote itself, and as it wrote it."""
+    edited = step.edited_outputs()
+    require(not edited, f"no copies are to be made, but you have edited {step.directory}; move or delete it")
+    for output in step.last_outputs():
+        (step.directory / output.path).unlink(missing_ok=True)
+    if step.last_outputs():
+        step.wrote(*TABLE_NAMES, editable=True)
+    return summary
