@@ -19,6 +19,7 @@ LAYERS = [
     {"pipeline"},
     {"training", "diarization", "enrolment", "report"},
     {"extractors", "scoring", "jobs"},
+    {"speech"},
     {"runtime"},
     {"features"},
     {"corpus"},

@@ -13,7 +13,7 @@ class BadAudio(VoxstageError):
 
 
 class Unusable(VoxstageError):
-    """One utterance is readable, but silent or too short for the model."""
+    """One utterance is readable, but has no speech or is too short for the model."""
 
 
 def require(condition: bool, message: str) -> None:

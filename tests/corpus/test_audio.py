@@ -101,8 +101,7 @@ def test_other_rates_are_resampled_and_remarked_on(tmp_path, rate):
 def test_channels(tmp_path):
     both = np.column_stack([SPEECH, utterance(1, 0)[:32000]])
     path = write_audio(tmp_path / "a.wav", both, subtype="FLOAT")
-    assert "first of 2" in read(path)[1][0]
-    for channel, wanted in {"": both[:, 0], "1": both[:, 1], "mix": both.mean(1)}.items():
+    for channel, wanted in {"0": both[:, 0], "1": both[:, 1], "mix": both.mean(1)}.items():
         np.testing.assert_array_equal(read(path, channel=channel)[0], wanted)
     with pytest.raises(BadAudio, match="no channel 2"):
         read(path, channel="2")

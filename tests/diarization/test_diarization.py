@@ -11,7 +11,7 @@ from tests.support import computed, data_dir, recipe, run, table, write_audio
 from voxstage.corpus.rttm import Turn, read_rttm, write_rttm
 from voxstage.diarization.clustering import Clustering, cluster
 from voxstage.diarization.error_rate import diarization_errors
-from voxstage.diarization.speech import silero_probabilities
+from voxstage.speech.detector import probabilities
 
 turn_lists = st.lists(
     st.tuples(st.integers(0, 80), st.integers(1, 30), st.sampled_from("abc")).map(
@@ -44,7 +44,7 @@ def test_speech_probabilities_equal_sileros_own(shared):
 
     samples = soundfile.read(shared / "meetings/dev00.flac", dtype="float32")[0]
     wanted = load_silero_vad(onnx=True).audio_forward(torch.tensor(samples)[None], 16000)[0]
-    np.testing.assert_allclose(silero_probabilities(np.split(samples, [512 * 300])), wanted, atol=1e-4)
+    np.testing.assert_allclose(probabilities(np.split(samples, [512 * 300])), wanted, atol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["spectral", "agglomerative"])

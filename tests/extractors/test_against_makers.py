@@ -28,8 +28,8 @@ def assert_match(found, wanted):
     np.testing.assert_allclose(np.linalg.norm(found, axis=1), np.linalg.norm(wanted, axis=1), rtol=1e-3)
 
 
-def through_recipe(work, shared, speech, model, *words):
-    recipe(work, shared / "librispeech", "--stop-stage", 3, *words, extractor=model)
+def through_recipe(work, shared, speech, model, *words, vad="false"):
+    recipe(work, shared / "librispeech", "--stop-stage", 3, "--vad", vad, *words, extractor=model)
     found = vectors(work / "exp/t/embedding.scp")
     return [found[utt] for utt in speech]
 
@@ -67,7 +67,7 @@ def test_the_published_ecapa(shared, speech, published_ecapa, tmp_path):
 def test_speechbrain_without_a_tuned_path(speech, tmp_path, name, std_norm):
     clips = list(speech.values())
     folder = models.seeded_speechbrain(tmp_path, name, 64, clips[::4], std_norm)
-    model = voxstage.load(folder)
+    model = voxstage.load(folder, vad=False)
     assert "without a tuned path" in model.extractor.kind
     found = model.embed(clips, 16000)
     assert_match(found, map(models.speechbrain_encoder(folder), clips))
@@ -89,28 +89,29 @@ def test_wespeaker_and_unknown_front_ends(speech, tmp_path):
     network, clips = Pooled(80, 32).requires_grad_(False), list(speech.values())
     wanted = [network(models.makers_fbank(clip, "wespeaker"))[0].numpy() for clip in clips]
     assert_match(
-        voxstage.load(models.export(network, tmp_path / "a.onnx", ["feats", "embs"])).embed(clips, 16000), wanted
+        voxstage.load(models.export(network, tmp_path / "a.onnx", ["feats", "embs"]), vad=False).embed(clips, 16000),
+        wanted,
     )
     unknown = models.export(network, tmp_path / "b.onnx", ["x", "y"])
     with pytest.raises(voxstage.VoxstageError, match="--front-end"):
         voxstage.load(unknown)
     (tmp_path / "fbank.conf").write_text("--num-mel-bins=80\n--window-type=hamming\n")
     for stated in ("wespeaker", str(tmp_path / "fbank.conf")):
-        assert_match(voxstage.load(unknown, front_end=stated).embed(clips[:9], 16000), wanted[:9])
+        assert_match(voxstage.load(unknown, front_end=stated, vad=False).embed(clips[:9], 16000), wanted[:9])
 
 
 def test_ge2e(shared, speech, tmp_path):
     folder, encode = models.resemblyzer()
-    assert_match(through_recipe(tmp_path, shared, speech, folder), map(encode, speech.values()))
+    assert_match(through_recipe(tmp_path, shared, speech, folder, vad="auto"), map(encode, speech.values()))
     clips = list(speech.values())[::10]
     assert_match(voxstage.load(folder, vad=False).embed(clips, 16000), (encode(clip, trim=False) for clip in clips))
 
 
 def test_an_x_vector_head(shared, speech, tmp_path):
     folder, encode = models.seeded_wavlm(tmp_path / "model")
-    run("steps/extract_embeddings.sh", folder, shared / "librispeech", tmp_path / "out")
+    run("steps/extract_embeddings.sh", "--vad", "false", folder, shared / "librispeech", tmp_path / "out")
     assert_match(map(vectors(tmp_path / "out/embedding.scp").get, speech), map(encode, speech.values()))
-    model, clip = voxstage.load(folder), next(iter(speech.values()))[16000:]
+    model, clip = voxstage.load(folder, vad=False), next(iter(speech.values()))[16000:]
     assert np.isfinite(model.embed([clip[: model.extractor.min_frames]], 16000)).all()
 
 
@@ -129,4 +130,4 @@ def test_plain_encoders(speech, name, layer, every):
         states = (network.encoder if "whisper" in name else network)(**inputs, output_hidden_states=True).hidden_states
         return states[layer][0, : -(-len(clip) // 320)].mean(0).numpy()
 
-    assert_match(voxstage.load(name).embed(clips, 16000), map(encode, clips))
+    assert_match(voxstage.load(name, vad=False).embed(clips, 16000), map(encode, clips))

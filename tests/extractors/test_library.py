@@ -57,7 +57,8 @@ def test_relative_lengths_sample_counts_and_speechbrains_own_params(model, small
 
 
 @pytest.mark.parametrize("samples", [0, 7, 399, 639, 640, 1600])
-def test_short_clips_are_refused_or_finite(model, samples):
+def test_short_clips_are_refused_or_finite(small_ecapa, samples):
+    model = voxstage.load(small_ecapa, vad=False)
     if samples < 640:
         with pytest.raises(voxstage.Unusable, match="waveform 1: too short"):
             model.embed([SHORT, SHORT[500 : 500 + samples]], 16000)

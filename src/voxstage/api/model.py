@@ -1,20 +1,23 @@
 """A few clips at a time, in this process: what the library and the everyday commands need."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import soxr
 
 from voxstage.arrays import Array
 from voxstage.console import say
-from voxstage.corpus.audio import Audio, AudioReader, check_channel, check_scale
+from voxstage.corpus.audio import Audio, check_channel, check_scale
 from voxstage.corpus.decoding import check_limits
 from voxstage.errors import BadAudio, VoxstageError
 from voxstage.extractors.registry import ModelOptions, find_model
 from voxstage.runtime.devices import resolve_device
+from voxstage.speech.detection import Detection, analyse
+from voxstage.speech.reader import SpeechReader
 
 
 def as_samples(waveform: Any) -> Array:
@@ -45,7 +48,14 @@ class Model:
             options[key] = str(options[key]).lower()  # True and False stand for the command line's words
         self.extractor = find_model(name if isinstance(name, str) else Path(name), ModelOptions(**options))
         self.sample_rate = self.extractor.front_end.need_analysis().rate
+        self._detection = self.extractor.detection
         self._said: set[str] = set()
+
+    def without_detector(self) -> Self:
+        """The same loaded model, giving the very vectors of its makers."""
+        exact = copy.copy(self)
+        exact._detection = Detection.OFF
+        return exact
 
     @property
     def dim(self) -> int:
@@ -58,13 +68,18 @@ class Model:
     def embed(self, waveforms: Any, sample_rate: int) -> Array:
         """(n, dim) for a list of mono waveforms of any lengths, the rows of an array, or a single waveform.
 
-        Each row is what that clip gives alone. A silent or too short clip raises `Unusable`, with its index.
+        Each row is what that clip gives alone. One that has no speech or is too short raises `Unusable`.
         """
         check_limits(int(sample_rate), 0)
         if len(waveforms) and np.ndim(waveforms[0]) == 0:
             waveforms = [waveforms]
         elif getattr(waveforms, "ndim", 0) == 2 and waveforms.shape[1] <= 8 < waveforms.shape[0]:
             waveforms = [waveforms]  # (samples, channels), as soundfile gives it
+        elif getattr(waveforms, "ndim", 0) == 2 and waveforms.shape[0] == 2:  # as torchaudio gives stereo
+            raise BadAudio(
+                f"an array of shape {tuple(waveforms.shape)} may be two channels or two clips: "
+                "pick a channel or mix them, or pass two clips as a list"
+            )
 
         def clips() -> Iterator[tuple[str, Array]]:
             for index, waveform in enumerate(waveforms):
@@ -81,8 +96,8 @@ class Model:
     def read(self, path: str | os.PathLike[str], channel: str = "") -> Array:
         """An audio file's samples at the model's rate. The name is only ever a file's, never a command."""
         check_channel(channel)
-        with AudioReader() as reader:
-            samples, remarks = reader.read(Audio(os.fspath(path), channel=channel), self.sample_rate)
+        with SpeechReader() as reader:
+            samples, remarks = reader.read_speech(Audio(os.fspath(path), channel=channel), self.sample_rate)
         for remark in set(remarks) - self._said:
             self._said.add(remark)
             say(f"note: {os.fspath(path)}: {remark}")
@@ -99,7 +114,8 @@ class Model:
             for name, samples in clips:
                 names.append(name)
                 try:
-                    yield self.extractor.prepare(*self.extractor.front_end.analyse(samples))
+                    features, voiced = analyse(self.extractor.front_end, samples, self._detection)
+                    yield self.extractor.prepare(features, voiced, self._detection)
                 except VoxstageError as error:
                     raise type(error)(f"{name}: {error}") from None
 

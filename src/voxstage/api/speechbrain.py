@@ -9,12 +9,13 @@ import numpy as np
 
 from voxstage.api.model import Model, as_samples
 from voxstage.arrays import Array
-from voxstage.corpus.audio import AudioReader
 from voxstage.corpus.sources import read_listing
-from voxstage.errors import VoxstageError
+from voxstage.errors import VoxstageError, require
+from voxstage.extractors.speechbrain import NORMALISERS
 from voxstage.jobs.options import Jobs
 from voxstage.pipeline.npy_files import embed_to_files, write_npy
 from voxstage.pipeline.outcome import AudioOptions
+from voxstage.speech.reader import SpeechReader
 
 Params = Model | str | os.PathLike[str] | Mapping[str, Any]
 
@@ -34,7 +35,9 @@ def _through_modules(params: Mapping[str, Any], samples: Array) -> Array:
     """With the modules that the caller has loaded from a hyperparameter file."""
     import torch
 
-    modules = [params[name] for name in ("compute_features", "mean_var_norm", "embedding_model")]
+    norms = [name for name in NORMALISERS if name in params]
+    require(len(norms) == 1, f"the hyperparameters must have one normaliser of features: {' or '.join(NORMALISERS)}")
+    modules = [params[name] for name in ("compute_features", norms[0], "embedding_model")]
     device = next(modules[2].parameters()).device
     modes = [module.training for module in modules]
     try:
@@ -71,7 +74,7 @@ def compute_embeddings_single(wavs: Any, wav_lens: Any, params: Params) -> Any:
     if _has_modules(params):
         vectors = np.stack([_through_modules(params, clip) for clip in clips])
     else:
-        model = _model(params)
+        model = _model(params).without_detector()
         vectors = model.embed(clips, model.sample_rate)
     if not hasattr(wavs, "detach"):
         return vectors
@@ -87,7 +90,7 @@ def compute_embeddings(params: Params, wav_scp: str | os.PathLike[str], outdir: 
     if not _has_modules(params):
         embed_to_files(_model(params).extractor, listing, corpus, Path(outdir), Jobs(), AudioOptions(), force=False)
         return
-    with AudioReader() as reader:
+    with SpeechReader() as reader:
         for utt, audio in corpus.audio():
-            samples, _ = reader.read(audio, params.get("sample_rate", 16000))
+            samples, _ = reader.read_speech(audio, params.get("sample_rate", 16000))
             write_npy(Path(outdir), utt, _through_modules(params, samples))

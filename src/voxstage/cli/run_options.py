@@ -26,7 +26,11 @@ from voxstage.training.neural.config import TrainConfig
 MADE_HERE = (*TRAINED, "mfcc-stats")  # the extractors whose front end comes from conf/
 # These words are never taken for paths. A folder of such a name is written ./name.
 NAMES = {"auto", *MADE_HERE, *NAMED, *(kind for task in TASKS.values() for kind in task.backend_kinds)}
-CHOICES = {"task": tuple(TASKS), "score_norm": ("auto", "none", "s-norm", "as-norm")}
+CHOICES = {
+    "task": tuple(TASKS),
+    "score_norm": ("auto", "none", "s-norm", "as-norm"),
+    "augment": ("auto", "true", "false"),
+}
 CORPORA = ("extractor", "data", "train", "enroll", "task", "init")
 
 
@@ -51,6 +55,7 @@ class RunOptions:
     vad_conf: str = changes(1, path=True)  # --vad-config, or its default
     vad: str = changes(2, "auto")
     cmvn: str = changes(2, "auto")
+    augment: str = changes(2, "auto")
     layer: int = changes(2, -1)
     num_gauss: int = changes(2, 0)
     ivector_dim: int = changes(2, 0)

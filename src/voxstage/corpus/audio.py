@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -18,6 +19,7 @@ from voxstage.errors import BadAudio, VoxstageError
 
 MAX_OVERSHOOT = 0.5  # seconds that a segment may run past its recording, as in Kaldi
 TYPICAL_BYTES_PER_SECOND = 32_000
+MIX, ALL = "mix", "all"  # in place of a channel's number
 
 
 class Audio(NamedTuple):
@@ -27,7 +29,8 @@ class Audio(NamedTuple):
     piped: bool = False
     start: float = 0.0
     end: float = -1.0  # -1: to the end
-    channel: str = ""  # "", a number from 0, or "mix"
+    channel: str = ""  # a number from 0, MIX, ALL, or "" for the one that has the speech
+    effects: str = ""  # of an augmented copy, as utt2aug has them
 
     @classmethod
     def from_entry(cls, entry: str) -> Self:
@@ -61,8 +64,18 @@ class Audio(NamedTuple):
 
 
 def check_channel(channel: str) -> None:
-    if not re.fullmatch(r"|mix|[0-9]{1,3}", channel):
-        raise VoxstageError(f"--channel takes a number from 0, or mix, but got {channel!r}")
+    if not re.fullmatch(rf"|{MIX}|{ALL}|[0-9]{{1,3}}", channel):
+        raise VoxstageError(f"--channel takes a number from 0, {MIX} or {ALL}, but got {channel!r}")
+
+
+def channel_count(audio: Audio) -> int:
+    """From the header, where that will do. What cannot be read counts as one, and is reported when it is used."""
+    if not audio.piped:
+        with suppress(soundfile.LibsndfileError, TypeError):
+            return int(soundfile.info(audio.source).channels)
+    with AudioReader() as reader, suppress(BadAudio):
+        return reader.channels(audio)
+    return 1
 
 
 class AudioReader:
@@ -85,11 +98,14 @@ class AudioReader:
         first, last = _span(audio, sound.frames, sound.samplerate)
         return float((last - first) / sound.samplerate)
 
+    def channels(self, audio: Audio) -> int:
+        return int(self._open(audio).channels)
+
     def read(self, audio: Audio, rate: int) -> tuple[Array, list[str]]:
-        """Float32 samples in [-1, 1], and remarks on what was done to them."""
+        """Float32 samples in [-1, 1], and remarks on what was done to them. Unless it is named, of channel 0."""
         sound = self._open(audio)
         try:
-            return _read(sound, audio, rate), _remarks(sound, audio, rate)
+            return _read(sound, audio, rate), _remarks(sound, rate)
         except BadAudio as error:
             self._close()  # a decoder does not recover from a fault
             raise BadAudio(f"{audio.source}: {error}") from None
@@ -150,7 +166,7 @@ def _read(sound: soundfile.SoundFile, audio: Audio, rate: int) -> Array:
     samples = np.empty((last - first) * rate // sound.samplerate + 2, np.float32)
     filled = consumed = 0
     for block in blocks(sound, last - first):
-        mono = block.mean(1) if audio.channel == "mix" else np.ascontiguousarray(block[:, int(audio.channel or 0)])
+        mono = block.mean(1) if audio.channel == MIX else np.ascontiguousarray(block[:, int(audio.channel or 0)])
         if not np.isfinite(mono).all():
             raise BadAudio("the samples hold NaN or infinity")
         consumed += len(block)
@@ -168,12 +184,9 @@ def check_scale(samples: Array) -> None:
         raise BadAudio(f"the samples reach {peak:.0f}, but floats must lie in [-1, 1]; divide them by 32768")
 
 
-def _remarks(sound: soundfile.SoundFile, audio: Audio, rate: int) -> list[str]:
-    remarks = []
+def _remarks(sound: soundfile.SoundFile, rate: int) -> list[str]:
     if sound.samplerate > rate:
-        remarks.append(f"resampled from {sound.samplerate} to {rate} Hz")
-    elif sound.samplerate < rate:
-        remarks.append(f"resampled from {sound.samplerate} up to {rate} Hz (warning: the model expects a wider band)")
-    if sound.channels > 1 and not audio.channel:
-        remarks.append(f"the first of {sound.channels} channels was used (see --channel)")
-    return remarks
+        return [f"resampled from {sound.samplerate} to {rate} Hz"]
+    if sound.samplerate < rate:
+        return [f"resampled from {sound.samplerate} up to {rate} Hz (warning: the model expects a wider band)"]
+    return []

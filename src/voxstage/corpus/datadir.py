@@ -13,7 +13,9 @@ from voxstage.errors import VoxstageError, some
 from voxstage.kaldi.archives import read_scp, split_location
 from voxstage.kaldi.tables import TableError, parse_number, read_keyed, read_table, write_groups, write_table
 
-TABLE_NAMES = ("wav.scp", "segments", "utt2spk", "spk2utt", "utt2lang")  # those that say what a corpus is
+# These may list only some of the utterances.
+PARTIAL_TABLES = {"utt2aug": "<utt> <effects>", "utt2uniq": "<utt> <original>", "utt2labeller": "<utt> <method>"}
+TABLE_NAMES = ("wav.scp", "segments", "utt2spk", "spk2utt", "utt2lang", *PARTIAL_TABLES)  # they say what a corpus is
 FIX = "utils/fix_data_dir.sh keeps what the tables have in common"
 
 
@@ -37,20 +39,23 @@ class Corpus:
     utt2lang: dict[str, str] = field(default_factory=dict)
     feats: dict[str, str] = field(default_factory=dict)
     vad: dict[str, str] = field(default_factory=dict)
+    utt2aug: dict[str, str] = field(default_factory=dict)  # the effects that make a copy from its audio
+    utt2uniq: dict[str, str] = field(default_factory=dict)  # the utterance that a copy is of
+    utt2labeller: dict[str, str] = field(default_factory=dict)  # the method that guessed its speaker
 
     def audio(self, channel: str = "") -> Iterator[tuple[str, Audio]]:
         """Each utterance's sound, with a recording's segments next to each other."""
         if not self.segments:
             for utt in sorted(self.wav):
                 whole = Audio.from_entry(self.wav[utt])
-                yield utt, Audio(whole.source, whole.piped, channel=channel) if channel else whole
+                yield utt, Audio(whole.source, whole.piped, channel=channel, effects=self.utt2aug.get(utt, ""))
             return
         last, whole = None, Audio("")
         for utt in sorted(self.segments, key=self.segments.__getitem__):
             recording, start, end, own_channel = self.segments[utt]
             if recording != last:
                 last, whole = recording, Audio.from_entry(self.wav[recording])
-            yield utt, Audio(whole.source, whole.piped, start, end, own_channel or channel)
+            yield utt, Audio(whole.source, whole.piped, start, end, own_channel or channel, self.utt2aug.get(utt, ""))
 
     def write(self, directory: Path) -> None:
         """Those tables that it has."""
@@ -61,6 +66,7 @@ class Corpus:
             "utt2lang": self.utt2lang,
             "feats.scp": self.feats,
             "vad.scp": self.vad,
+            **{name: getattr(self, name) for name in PARTIAL_TABLES},
         }
         for name, table in tables.items():
             if table:
@@ -97,6 +103,10 @@ def read_data_dir(directory: Path, *, features: bool = True) -> Corpus:
         corpus.utt2lang = read_table(directory / "utt2lang", "<utt> <language>")
         check_keys(directory, "utt2lang", corpus.utt2lang, "utt2spk", corpus.utt2spk)
     check_keys(directory, "feats.scp", corpus.feats, "utt2spk", corpus.utt2spk, allow_fewer=True)
+    for name, form in PARTIAL_TABLES.items():
+        if (directory / name).exists():
+            table = read_table(directory / name, form)
+            setattr(corpus, name, {utt: value for utt, value in table.items() if utt in corpus.utt2spk})
     return corpus
 
 

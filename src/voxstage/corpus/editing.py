@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from voxstage.corpus.datadir import check_keys, read_data_dir, read_locations, read_speakers, read_wav_scp
+from voxstage.corpus.datadir import (
+    PARTIAL_TABLES,
+    check_keys,
+    read_data_dir,
+    read_locations,
+    read_speakers,
+    read_wav_scp,
+)
 from voxstage.errors import VoxstageError, some
 from voxstage.kaldi.tables import (
     TableError,
@@ -25,7 +32,7 @@ TABLES = {
     "vad.scp": ("utt", "<utt> <archive:offset>..."),
     "text": ("utt", "<utt> [words]..."),
     "utt2lang": ("utt", "<utt> <language>"),
-    "utt2uniq": ("utt", "<utt> <original>"),
+    **{name: ("utt", form) for name, form in PARTIAL_TABLES.items()},
     "utt2dur": ("utt", "<utt> <seconds>"),
     "utt2num_frames": ("utt", "<utt> <frames>"),
     "utt2warp": ("utt", "<utt> <warp>"),
@@ -36,6 +43,7 @@ TABLES = {
     "reco2dur": ("recording", "<recording> <seconds>"),
     "reco2file_and_channel": ("recording", "<recording> <file> <channel>"),
 }
+SPARSE = PARTIAL_TABLES.keys() - {"utt2uniq"}  # Kaldi wants that one to list every utterance
 POSITIVE = ("utt2dur", "utt2num_frames", "reco2dur")
 
 
@@ -83,7 +91,7 @@ class Tables:
 
     def complete(self) -> list[str]:
         """The utterances that all of Kaldi's own tables cover."""
-        names = [name for name in self.content if name in TABLES]
+        names = [name for name in self.content if name in TABLES and name not in SPARSE]
         return [utt for utt in self.utt2spk if all(self.key(name, utt) in self.content[name] for name in names)]
 
     def subset(self, utts: Collection[str]) -> "Tables":
@@ -109,7 +117,8 @@ def validate(directory: Path) -> list[str]:
     remarks = [f"there is no {name}" for name in ("utt2spk", "spk2utt") if not (directory / name).exists()]
     for name, table in tables.content.items():
         source = "segments" if tables.keyed_by[name] == "recording" and "segments" in tables.content else "utt2spk"
-        check_keys(directory, name, table, source, {tables.key(name, utt) for utt in tables.utt2spk})
+        wanted = {tables.key(name, utt) for utt in tables.utt2spk}
+        check_keys(directory, name, table, source, wanted, allow_fewer=name in SPARSE)
         if (path := directory / name).exists():
             keys = [line.split(None, 1)[0] for _, line in read_lines(path)]
             if keys != sorted(keys):
@@ -126,6 +135,9 @@ def combine(sources: Iterable[Tables]) -> tuple[Tables, list[str]]:
     if any("segments" in part.content for part in parts):
         for part in parts:
             part.content.setdefault("segments", {utt: f"{utt} 0 -1" for utt in part.utt2spk})
+    for name in {name for part in parts for name in part.content} & PARTIAL_TABLES.keys():
+        for part in parts:
+            part.content.setdefault(name, {} if name in SPARSE else {utt: utt for utt in part.utt2spk})
     content: dict[str, dict[str, str]] = {}
     for name in TABLES:
         if all(name in part.content for part in parts):

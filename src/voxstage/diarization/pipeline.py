@@ -13,6 +13,7 @@ from voxstage.diarization.clustering import Clustering, Similarity, cluster
 from voxstage.diarization.turns import bridge, region_turns, resegment, windows
 from voxstage.errors import BadAudio, Unusable, require
 from voxstage.extractors.base import Extractor
+from voxstage.speech.conditions import Conditions, measure_conditions
 
 Read = Callable[[float, float, int], Array]  # from start, end and rate to samples
 Turns = list[tuple[float, float, int]]
@@ -96,15 +97,17 @@ class Diarizer:
         regions = speech.merge((start, min(end, seconds)) for start, end in found)
         return self.label(regions, *self.embed_windows(read, regions), self.windowing.bridge if given is None else 0)
 
-    def voiceprint(self, read: Read, turns: Turns, speaker: int) -> Array | None:
+    def voiceprint(self, read: Read, turns: Turns, speaker: int) -> tuple[Array, Conditions] | None:
         """The vector of a speaker's longest turns, joined: comparable with an enrolment clip's, as windows are not."""
         rate, parts, left = self.model.front_end.need_analysis().rate, [], float(VOICEPRINT_SECONDS)
         for start, end, _ in sorted((turn for turn in turns if turn[2] == speaker), key=lambda turn: turn[0] - turn[1]):
             if left > 0.1:
                 parts.append(read(start, min(end, start + left), rate))
                 left -= end - start
+        samples = np.concatenate(parts)
         try:
-            prepared = self.model.prepare(*self.model.front_end.analyse(np.concatenate(parts)))
+            conditions = measure_conditions(samples, rate)
+            prepared = self.model.prepare(*self.model.front_end.analyse(samples))
         except Unusable:
             return None
-        return next(self.model.embed([prepared], self.device))
+        return next(self.model.embed([prepared], self.device)), conditions

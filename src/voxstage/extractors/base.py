@@ -8,17 +8,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
+import numpy as np
+
 from voxstage.arrays import Array
+from voxstage.corpus.training_record import TrainingRecord
 from voxstage.errors import Unusable, VoxstageError, require
 from voxstage.features.frontend import FrontEnd
 from voxstage.keys import canonical, content_digest, digest
 from voxstage.runtime.devices import Device, check_device
+from voxstage.speech.detection import NO_SPEECH, Detection
 
 if TYPE_CHECKING:
     from voxstage.extractors.tdnn.networks import Architecture
 
 Precision = Literal["float32", "int8"]
 Vad = Literal["auto", "true", "false"]
+VadOption = Annotated[
+    Vad, "auto drops long pauses and skips audio without speech; true is the energy VAD alone; false keeps every frame"
+]
 Cmvn = Literal["auto", "sliding", "utterance", "none", "true", "false"]
 # These say how a model is run. All other options change what it is, and so are kept with it. A file never sets these.
 RUNNING_OPTIONS = ("device", "precision", "trust")
@@ -30,7 +37,7 @@ class CommonOptions:
 
     device: Device = "auto"
     precision: Annotated[Precision, "int8 is for ECAPA on a CPU, and is checked on your audio"] = "float32"
-    vad: Annotated[Vad, "drop unvoiced frames; auto does as the model was trained"] = "auto"
+    vad: VadOption = "auto"
     cmvn: Annotated[Cmvn, "mean normalisation of the features; auto does as the model was trained"] = "auto"
     trust: Annotated[bool, "let a model's files, such as SpeechBrain's hyperparameters, run code that they name"] = (
         False
@@ -102,18 +109,40 @@ class Extractor(ABC):
         """The same wherever the model is stored. Vectors may be compared only if theirs is the same."""
         return digest([content_digest(path) for path in self.files], canonical(self.front_end), self.settings)
 
-    def prepare(self, features: Array, voiced: Array) -> Array:
-        """From stored features to the model's input. Raises `Unusable`."""
+    @property
+    def has_own_vad(self) -> bool:
+        return self.front_end.voiced_only
+
+    @property
+    def detection(self) -> Detection:
+        """No part of the fingerprint: vectors with and without it may be compared."""
+        return Detection.of(self.options.vad, has_own_vad=self.has_own_vad)
+
+    def prepare(self, features: Array, voiced: Array, detection: Detection = Detection.OFF) -> Array:
+        """From stored features to the model's input. `detection` is what `voiced` was made with. Raises `Unusable`."""
         if len(features) < self.min_frames:
             raise Unusable(f"too short: {len(features)} frames, and the model needs {self.min_frames}")
         if features.shape[1] != self.feature_dim:
             raise VoxstageError(
                 f"the features have {features.shape[1]} columns, but the model takes {self.feature_dim}"
             )
+        if detection is not Detection.OFF and not voiced.any():
+            raise Unusable(NO_SPEECH)
+        if detection is Detection.TRIM and not voiced.all():
+            features = features[voiced]
+            voiced = np.ones(len(features), bool)
         frames = self.front_end.finish(features, voiced)
         if len(frames) < self.min_frames:
             raise Unusable(f"too short: {len(frames)} voiced frames, and the model needs {self.min_frames}")
         return frames
+
+    @property
+    def same_speaker_floor(self) -> float:
+        """A cosine that two clips of one person hardly ever fall below; -1 where only a calibration can tell."""
+        return -1.0
+
+    def training_record(self) -> TrainingRecord:
+        return TrainingRecord.read(self.path)
 
     def as_onnx(self) -> bytes:
         """A float32 ONNX file that carries the front end."""

@@ -12,6 +12,7 @@ from voxstage.extractors.checkpoints import load_with_torch
 from voxstage.extractors.neural import Network, NeuralExtractor
 from voxstage.features.frontend import FrontEnd
 from voxstage.features.waveform import Waveform
+from voxstage.speech.detection import Detection
 
 RATE, HOP, MELS, DIM = 16000, 160, 40, 256
 WINDOW_FRAMES, STEP_FRAMES, MIN_COVERAGE = 160, 77, 0.75
@@ -60,8 +61,12 @@ class Ge2eExtractor(NeuralExtractor):
     def settings(self) -> tuple[object, ...]:
         return (self.trims,)
 
-    def prepare(self, features: Array, voiced: Array) -> Array:
-        samples = super().prepare(features, voiced)[:, 0]
+    @property
+    def has_own_vad(self) -> bool:
+        return self.trims
+
+    def prepare(self, features: Array, voiced: Array, detection: Detection = Detection.OFF) -> Array:
+        samples = super().prepare(features, voiced, detection)[:, 0]
         power = np.einsum("i,i", samples, samples, dtype=np.float64) / len(samples)
         gain = max(1.0, 10 ** (QUIETEST_DBFS / 20) / np.sqrt(power))
         if self.trims:

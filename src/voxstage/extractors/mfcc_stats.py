@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from voxstage.arrays import Array
+from voxstage.corpus.training_record import NOTHING, TrainingRecord
 from voxstage.extractors.base import CommonOptions, Extractor, Family
 from voxstage.extractors.folder import read_card, write_card
 from voxstage.features.frontend import FrontEnd
@@ -30,6 +31,9 @@ class MfccStats(Extractor):
     @property
     def feature_dim(self) -> int:
         return self.cepstra
+
+    def training_record(self) -> TrainingRecord:
+        return NOTHING
 
     def embed(self, utterances: Iterable[Array], device: str) -> Iterator[Array]:
         for frames in utterances:

@@ -29,6 +29,11 @@ class NeuralExtractor(Extractor):
             self._networks[device] = self.load(device)
         return self._networks[device]
 
+    @property
+    def same_speaker_floor(self) -> float:
+        """SpeechBrain's default threshold, which suits networks of thousands of speakers and not those trained here."""
+        return -1.0 if self.training_record().is_complete else 0.25
+
     def probe_dim(self) -> int:
         """For a model whose files do not state it."""
         shape = round(2 / self.front_end.seconds(1)), self.feature_dim

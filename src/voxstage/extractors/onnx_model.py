@@ -9,6 +9,7 @@ from typing import Annotated
 import numpy as np
 
 from voxstage.arrays import Array
+from voxstage.corpus.training_record import RECORD, UNKNOWN, TrainingRecord
 from voxstage.errors import VoxstageError, some
 from voxstage.extractors.base import CommonOptions, Family
 from voxstage.extractors.neural import Network, NeuralExtractor
@@ -82,6 +83,7 @@ class OnnxExtractor(NeuralExtractor):
         if shape[1].dim_value or shape[2].dim_value not in (0, self.feature_dim):
             found = [axis.dim_value or "any" for axis in shape]
             raise VoxstageError(f"{graphs[0]} takes {found}, but its front end gives [batch, any, {self.feature_dim}]")
+        self._record = metadata.get(RECORD)
         if OWN_METADATA in metadata:
             self.min_frames = _own_card(path, metadata)["min_frames"]
         outputs = model.graph.output
@@ -92,6 +94,9 @@ class OnnxExtractor(NeuralExtractor):
     @cached_property
     def dim(self) -> int:
         return self._stated_dim if self._stated_dim > 1 else self.probe_dim()
+
+    def training_record(self) -> TrainingRecord:
+        return TrainingRecord.from_json(self.files[0], json.loads(self._record)) if self._record else UNKNOWN
 
     def load(self, device: str) -> Network:
         if device != "cpu" and not has_cuda():

@@ -34,6 +34,7 @@ class Result(NamedTuple):
     payload: bytes = b""  # empty if the item can have no result, as silence has no vector
     length: int = 0
     note: str = ""
+    audio_hash: int = 0
 
 
 class Failure(NamedTuple):

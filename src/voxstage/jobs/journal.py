@@ -31,6 +31,7 @@ class Entry(NamedTuple):
     size: int  # 0 for an item that can have no result
     length: int  # of the result, in the computation's own unit
     note: str  # why there is no result, or remarks on it
+    audio_hash: int = 0  # of the utterance behind a vector
 
     @property
     def location(self) -> str:
@@ -50,8 +51,9 @@ def _lines(archive: Path, wanted: Container[str] | None) -> Iterator[tuple[str, 
             if not line.endswith("\n") or (wanted is not None and key not in wanted):
                 continue
             try:
-                offset, size, length, checksum, note = rest[:-1].split("\t")
-                yield key, Entry(name, int(offset), int(size), int(length), sys.intern(note)), int(checksum)
+                offset, size, length, audio_hash, checksum, note = rest[:-1].split("\t")
+                entry = Entry(name, int(offset), int(size), int(length), sys.intern(note), int(audio_hash))
+                yield key, entry, int(checksum)
             except ValueError:
                 continue  # damaged, and so computed again
 
@@ -138,14 +140,15 @@ class Journal:
         if failure is None:
             _note_checked(self.path, _stamps(self.path), [])
 
-    def add(self, key: str, payload: bytes, length: int = 0, note: str = "") -> int:
+    def add(self, key: str, payload: bytes, length: int = 0, note: str = "", audio_hash: int = 0) -> int:
         """Returns the payload's offset."""
         if payload:
             self._archive.write(f"{key} ".encode())
         offset = self._archive.tell()
         self._archive.write(payload)
         note = " ".join(note.split())
-        self._waiting.append(f"{key}\t{offset}\t{len(payload)}\t{length}\t{zlib.crc32(payload)}\t{note}\n")
+        fields = key, offset, len(payload), length, audio_hash, zlib.crc32(payload), note
+        self._waiting.append("\t".join(map(str, fields)) + "\n")
         if time.monotonic() - self._synced > SYNC_SECONDS:
             self._sync()
         return offset

@@ -188,7 +188,7 @@ def _compact(archive: Path, offsets: set[int]) -> dict[tuple[str, int], str]:
     moved = {}
     with Journal(archive.parent, archive.name.rsplit(".", 2)[0]) as journal:
         for (key, entry), payload in zip(entries, payloads(entry for _, entry in entries), strict=True):
-            offset = journal.add(key, payload, entry.length, entry.note)
+            offset = journal.add(key, payload, entry.length, entry.note, entry.audio_hash)
             moved[archive.name, entry.offset] = f"{journal.path}:{offset}"
     return moved
 

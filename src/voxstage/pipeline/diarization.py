@@ -11,6 +11,8 @@ import numpy as np
 
 from voxstage.backups import install
 from voxstage.console import say
+from voxstage.corpus.audio import ALL
+from voxstage.corpus.channels import channel_counts, channel_suffixes
 from voxstage.corpus.datadir import TABLE_NAMES, Corpus, Segment, as_entry, is_data_dir
 from voxstage.corpus.folder import as_id
 from voxstage.corpus.rttm import Turn, read_regions, read_rttm, write_rttm
@@ -69,7 +71,7 @@ def diarize_recordings(
     model: Extractor, recordings: Sequence[Recording], outputs: Outputs, options: DiarizationOptions, context: Context
 ) -> str:
     """Prints the error rate, if there is a reference. Returns a summary."""
-    recordings = _with_regions(recordings, options.method.speech)
+    recordings = _by_channel(_with_regions(recordings, options.method.speech))
     reference = options.scoring.load()
     if reference:
         reference.check_covers([recording.name for recording in recordings])
@@ -124,11 +126,25 @@ def _with_regions(recordings: Sequence[Recording], speech: str) -> Sequence[Reco
     return [dataclasses.replace(recording, regions=regions.get(recording.name, [])) for recording in recordings]
 
 
+def _by_channel(recordings: Sequence[Recording]) -> list[Recording]:
+    """Under `--channel all`, each channel is a recording of its own."""
+    split = [recording for recording in recordings if recording.audio.channel != ALL]
+    whole = [recording for recording in recordings if recording.audio.channel == ALL]
+    for recording, count in zip(whole, channel_counts(recording.audio for recording in whole), strict=True):
+        for number, suffix in enumerate(channel_suffixes(count)):
+            audio = recording.audio._replace(channel=str(number))
+            split.append(dataclasses.replace(recording, name=recording.name + suffix, audio=audio))
+    is_distinct = len({recording.name for recording in split}) == len(split)
+    require(is_distinct, "--channel all would give two recordings one id; rename those that end in -ch and a number")
+    return split
+
+
 def _names(diarized: Diarized, store: VectorStore | None, fingerprint: str) -> dict[int, str]:
     """Within a recording, a name goes to one speaker at most: the one who scores best."""
     if store is None or not diarized.voiceprints:
         return {}
-    matches = store.search(fingerprint, np.array(list(diarized.voiceprints.values())))
+    vectors, conditions = zip(*diarized.voiceprints.values(), strict=True)
+    matches = store.search(fingerprint, np.array(vectors), conditions)
     rising = sorted(zip(matches, diarized.voiceprints, strict=True), key=lambda pair: pair[0].score)
     best = {as_id(match.name): speaker for match, speaker in rising if match.accepted}
     return {speaker: name for name, speaker in best.items()}
@@ -149,6 +165,7 @@ def _write_data_dir(
             corpus.wav[name] = audio.entry if audio.piped else as_entry(audio.source)
             corpus.segments[utt] = Segment(name, start, end, audio.channel if audio.channel.isdigit() else "")
             corpus.utt2spk[utt] = speaker
+            corpus.utt2labeller[utt] = "diarization"
     directory.mkdir(parents=True, exist_ok=True)
     (directory / OWN_MARK).touch()
     with tempfile.TemporaryDirectory(prefix="voxstage-") as draft:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
 from voxstage.arrays import Array
-from voxstage.corpus.audio import Audio, AudioReader
+from voxstage.corpus.audio import MIX, Audio
 from voxstage.corpus.rttm import Span
 from voxstage.diarization.clustering import Clustering
 from voxstage.diarization.pipeline import Diarizer, Turns, Windowing
@@ -25,6 +25,9 @@ from voxstage.runtime.devices import resolve_device
 from voxstage.scoring.backend import Backend
 from voxstage.scoring.backend_files import CARD, FILES, read_backend
 from voxstage.scoring.vectors import check_same_model
+from voxstage.speech.channels import DifferentSpeech
+from voxstage.speech.conditions import Conditions
+from voxstage.speech.reader import SpeechReader
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,14 @@ class Recording:
 
 class Diarized(NamedTuple):
     turns: Turns
-    voiceprints: dict[int, list[float]]  # by speaker
+    voiceprints: dict[int, tuple[list[float], Conditions]]  # by speaker
 
     @classmethod
     def decode(cls, payload: bytes) -> Self:
         turns, voiceprints = json.loads(payload)
-        return cls(turns, {int(speaker): vector for speaker, vector in voiceprints.items()})
+        return cls(
+            turns, {int(speaker): (vector, Conditions(*rest)) for speaker, (vector, rest) in voiceprints.items()}
+        )
 
 
 class _Item(NamedTuple):
@@ -96,7 +101,7 @@ class _Diarization(Computation[_Item]):
         diarizer = Diarizer(model, device, self.method.windowing, self.method.clustering)
         if backend := self.backend:
             diarizer.similarity = lambda vectors: backend.enrol_side(vectors) @ backend.probe_side(vectors).T
-        with AudioReader() as reader:
+        with SpeechReader() as reader:
             for item in items:
                 try:
                     diarized, remarks = self._diarize(item, diarizer, reader, worker)
@@ -106,15 +111,22 @@ class _Diarization(Computation[_Item]):
                 else:
                     yield Result(self.keys(item)[0], json.dumps(diarized).encode(), len(diarized.turns), remarks)
 
-    def _diarize(self, item: _Item, diarizer: Diarizer, reader: AudioReader, worker: Worker) -> tuple[Diarized, str]:
+    def _diarize(self, item: _Item, diarizer: Diarizer, reader: SpeechReader, worker: Worker) -> tuple[Diarized, str]:
         recording = item.recording
         seconds = reader.seconds(recording.audio)
         [weight] = self.weights([item])
-        remarks = set()
+        try:
+            audio, choice = reader.with_channel(recording.audio)
+        except DifferentSpeech:
+            audio, choice = (
+                recording.audio._replace(channel=MIX),
+                ["the channels hold different speech, and were mixed"],
+            )
+        remarks = set(choice)
         ticked = 0
 
         def read(start: float, end: float, rate: int) -> Array:
-            samples, notes = reader.read(recording.audio._replace(start=start, end=end), rate)
+            samples, notes = reader.read(audio._replace(start=start, end=end), rate)
             remarks.update(notes)
             return samples
 
@@ -132,9 +144,9 @@ class _Diarization(Computation[_Item]):
         turns = diarizer.run(read, seconds, self.detector, recording.regions)
         voiceprints = {}
         for speaker in sorted({speaker for _, _, speaker in turns}) if self.voiceprints else []:
-            vector = diarizer.voiceprint(read, turns, speaker)
-            if vector is not None:
-                voiceprints[speaker] = vector.tolist()
+            if voiceprint := diarizer.voiceprint(read, turns, speaker):
+                vector, conditions = voiceprint
+                voiceprints[speaker] = vector.tolist(), conditions
         tick(seconds)
         return Diarized(turns, voiceprints), "; ".join(sorted(remarks))
 

@@ -145,12 +145,15 @@ class AudioContents:
         self._pipes = _pipe_outputs(opaque, context) if opaque else {}
 
     def of(self, audio: Audio) -> Content:
-        whole = self._recording(audio)
-        if audio.start == 0 and audio.end < 0 and not audio.channel:
-            return whole
-        return Content(digest(whole.key, float(audio.start), float(audio.end), audio.channel), whole.stamp)
+        whole = self.recording(audio)
+        key = whole.key
+        if audio.start or audio.end >= 0 or audio.channel:
+            key = digest(key, float(audio.start), float(audio.end), audio.channel)
+        if audio.effects:
+            key = digest(key, REVISIONS["effects"], audio.effects)
+        return whole if key is whole.key else Content(key, whole.stamp)
 
-    def _recording(self, audio: Audio) -> Content:
+    def recording(self, audio: Audio) -> Content:
         if not audio.piped:
             return self._files[audio.source]
         if audio.source not in self._pipes:

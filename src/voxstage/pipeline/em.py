@@ -11,7 +11,8 @@ import numpy as np
 
 from voxstage.arrays import Array, batches
 from voxstage.console import say
-from voxstage.corpus.datadir import read_data_dir
+from voxstage.corpus.datadir import Corpus, read_data_dir
+from voxstage.corpus.training_record import TrainingRecord
 from voxstage.errors import VoxstageError, require
 from voxstage.extractors.ivector.engine import Engine, engine_for
 from voxstage.features.frontend import FrontEnd
@@ -22,6 +23,7 @@ from voxstage.jobs.options import Jobs
 from voxstage.kaldi.archives import Loader
 from voxstage.keys import digest_all
 from voxstage.pipeline.features import with_archives
+from voxstage.pipeline.hashes import training_record
 from voxstage.pipeline.probes import SETTINGS
 from voxstage.pipeline.reader import FeatureReader
 from voxstage.pipeline.recording import Step
@@ -57,12 +59,14 @@ class TrainingSet:
     width: int
     context: Context
     device: str
+    labels: Corpus
 
     @classmethod
     def read(cls, step: Step, data: Path, training: Training) -> Self:
         context = step.context(training.jobs.sharing(local_gpus(training.device)))
         step.reads(data, probe=SETTINGS)
-        stored = stored_sources(data, read_data_dir(data), context)
+        corpus = read_data_dir(data)
+        stored = stored_sources(data, corpus, context)
         step.reads(data, probe=STORED, reading=stored.reading)
         step.recheck = stored.has_opaque_pipes
         if stored.unreadable:
@@ -72,7 +76,8 @@ class TrainingSet:
             frames = [float(np.count_nonzero(loader.load(source.utt, source.vad))) for source in sources]
         require(any(frames), f"{data} has no voiced frames to train on")
         voiced = [source for source, count in zip(sources, frames, strict=True) if count]
-        return cls(voiced, [count for count in frames if count], stored.width(), context, training.device)
+        labels = Corpus(corpus.utt2spk, utt2uniq=corpus.utt2uniq)
+        return cls(voiced, [count for count in frames if count], stored.width(), context, training.device, labels)
 
     @property
     def jobs(self) -> Jobs:
@@ -90,6 +95,9 @@ class TrainingSet:
     def size(self, front_end: FrontEnd, gaussians: int) -> Size:
         """That of a system which fits this much speech. `gaussians` may be 0."""
         return choose_size(int(sum(self.frames)), len(self.sources), gaussians, languages=front_end.sdc is not None)
+
+    def record(self) -> TrainingRecord:
+        return training_record(self.sources, self.labels, FrontEnd(None), self.context)
 
     def reading(self, front_end: FrontEnd, subsample: int = 1) -> "FrameReading":
         return FrameReading(front_end, self.width * front_end.factor, subsample, self.device)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,11 +21,10 @@ from voxstage.kaldi.archives import encode_packed
 from voxstage.keys import digest, key_of
 from voxstage.pipeline.reader import FeatureReader
 from voxstage.pipeline.sources import Source, estimate_seconds
+from voxstage.speech.effects import change_speed
+from voxstage.training.neural.augment import Corruptions
 from voxstage.training.neural.config import TrainConfig
 from voxstage.training.neural.examples import PLACE, Examples
-
-if TYPE_CHECKING:
-    from voxstage.training.neural.augment import Corruptions
 
 MIN_FRAMES = 20
 MAX_FRAMES = 6000  # of an utterance count towards its chance of being drawn
@@ -49,9 +48,10 @@ class Sounds:
     noises: dict[str, list[str]]
     responses: list[str]
     key: str = ""  # of their content
+    synthetic: bool = False  # whether rooms, noise and channels are also made up
 
     @classmethod
-    def find(cls, noise: Path | None, rirs: Path | None, key: str = "") -> Self:
+    def find(cls, noise: Path | None, rirs: Path | None, key: str = "", *, synthetic: bool = False) -> Self:
         """MUSAN's music/ and speech/ are used as such. The noises that come with RIRS_NOISES are no responses."""
         noises: dict[str, list[str]] = {}
         for folder, parts in _listing(noise):
@@ -62,7 +62,7 @@ class Sounds:
             for folder, parts in _listing(rirs)
             if "_noise_" not in parts[-1] and "pointsource_noises" not in parts
         ]
-        return cls(noises, responses, digest(key, list(noises)))
+        return cls(noises, responses, digest(key, list(noises), synthetic), synthetic)
 
 
 def _listing(folder: Path | None) -> list[tuple[Path, tuple[str, ...]]]:
@@ -114,11 +114,11 @@ class _Augmentation(Computation[_Utterance]):
         return estimate_seconds([item.source for item in items])
 
     def compute(self, items: Iterator[_Utterance], worker: Worker) -> Iterator[Result]:
-        from voxstage.training.neural.augment import Corruptions
-
         with FeatureReader(self.front_end) as reader, AudioReader() as sounds:
             read_sound = partial(self._read_sound, sounds)
-            corruptions = Corruptions(self.sounds.noises, self.sounds.responses, self.telephone, read_sound)
+            corruptions = Corruptions(
+                self.sounds.noises, self.sounds.responses, self.telephone, self.sounds.synthetic, read_sound
+            )
             for item in items:
                 try:
                     for key, features in zip(self.keys(item), self._variants(item, reader, corruptions), strict=True):
@@ -133,11 +133,9 @@ class _Augmentation(Computation[_Utterance]):
         return reader.read(audio, self.front_end.need_analysis().rate)[0]
 
     def _variants(
-        self, item: _Utterance, reader: FeatureReader, corruptions: "Corruptions"
+        self, item: _Utterance, reader: FeatureReader, corruptions: Corruptions
     ) -> Iterator[tuple[Array, Array]]:
         """The features and the voicing of each."""
-        from voxstage.training.neural.augment import change_speed
-
         if not item.source.audio:
             yield reader.read(item.source)[:2]
             return
@@ -175,9 +173,8 @@ def make_examples(
     """The training and the validation examples."""
     has_audio = sources[0].audio is not None
     speeds = config.speed_factors() if has_audio else [1.0]
-    can_corrupt = (
-        has_audio and config.corrupted_share > 0 and bool(sounds.noises or sounds.responses or config.telephone)
-    )
+    has_corruptions = bool(sounds.noises or sounds.responses or config.telephone or sounds.synthetic)
+    can_corrupt = has_audio and config.corrupted_share > 0 and has_corruptions
     copies = config.corrupted_copies if can_corrupt else 0
     every_variant = [Variant(speed, copy) for speed in range(len(speeds)) for copy in range(copies + 1)]
     held_out = set(classes.held_out)

@@ -1,5 +1,6 @@
 """One vector for each utterance, from any model, through the cache."""
 
+import dataclasses
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,21 +10,24 @@ from typing import NamedTuple
 import numpy as np
 
 from voxstage.arrays import Array
+from voxstage.console import say
 from voxstage.corpus.datadir import Corpus
-from voxstage.errors import BadAudio, Unusable
+from voxstage.errors import BadAudio, Unusable, require
 from voxstage.extractors.base import Extractor
 from voxstage.extractors.registry import ModelReference
+from voxstage.features.audio_hash import audio_hash
 from voxstage.features.frontend import FrontEnd
 from voxstage.jobs.cached_map import Computation, Context, Failure, Result, Worker, cached_map
 from voxstage.jobs.options import Jobs
 from voxstage.jobs.revisions import REVISIONS
 from voxstage.kaldi.archives import encode
 from voxstage.keys import digest
-from voxstage.pipeline.origin import check_feature_options
+from voxstage.pipeline.origin import VAD, Origin, check_feature_options
 from voxstage.pipeline.outcome import Outcome
 from voxstage.pipeline.reader import FeatureReader
-from voxstage.pipeline.sources import Source, Sources, audio_sources, estimate_seconds, stored_sources
+from voxstage.pipeline.sources import Source, Sources, are_from_audio, audio_sources, estimate_seconds, stored_sources
 from voxstage.runtime.devices import local_gpus, resolve_device
+from voxstage.speech.detection import Detection
 
 
 class _Waiting(NamedTuple):
@@ -32,21 +36,23 @@ class _Waiting(NamedTuple):
     source: Source
     centiseconds: int
     remarks: str
+    audio_hash: int
 
 
 @dataclass(frozen=True)
 class Extraction(Computation[Source]):
-    """An entry's length is its utterance's, in centiseconds."""
+    """An entry's length is its utterance's in centiseconds, less any pauses that were dropped."""
 
     kind = "vectors"
     model: ModelReference
     made_by: str
     front_end: FrontEnd  # for the sources that are audio
+    detection: Detection  # what their voicing decisions are made with
 
     @classmethod
     def of(cls, model: Extractor, sources: Sources) -> "Extraction":
         made_by = digest(REVISIONS["vectors"], model.fingerprint, model.options.precision)
-        return cls(ModelReference.of(model), made_by, sources.front_end)
+        return cls(ModelReference.of(model), made_by, sources.front_end, sources.detection)
 
     @property
     def signature(self) -> str:
@@ -56,7 +62,7 @@ class Extraction(Computation[Source]):
         return item.utt
 
     def key(self, item: Source) -> str:
-        return digest(self.made_by, item.feats_key, item.vad_key)
+        return digest(self.made_by, item.feats_key, item.vad_key, self.detection.value)
 
     def keys(self, item: Source) -> Sequence[str]:
         return (self.key(item),)
@@ -78,17 +84,18 @@ class Extraction(Computation[Source]):
                     worker.tick()
                     continue
                 try:
-                    prepared = [model.prepare(features.frames, features.voiced)]
+                    prepared = [model.prepare(features.frames, features.voiced, self.detection)]
                 except Unusable as error:
                     rejected.append(Result(self.key(source), note=str(error)))
                     worker.tick()
                     continue
-                seconds = model.front_end.seconds(len(features.frames))
-                waiting.append(_Waiting(source, round(100 * seconds), features.remarks))
+                is_trimmed = self.detection is Detection.TRIM
+                seconds = model.front_end.seconds(int(features.voiced.sum()) if is_trimmed else len(features.frames))
+                waiting.append(_Waiting(source, round(100 * seconds), features.remarks, audio_hash(features.frames)))
                 del features  # of a long recording, only the model's input stays in memory
                 yield prepared.pop()
 
-        with FeatureReader(self.front_end) as reader:
+        with FeatureReader(self.front_end, self.detection) as reader:
             for vector in model.embed(inputs(reader), device):
                 yield self._result(waiting.popleft(), vector, model.remark)
                 worker.tick()
@@ -100,7 +107,7 @@ class Extraction(Computation[Source]):
         if not (np.isfinite(vector).all() and vector.any()):
             return Failure(utterance.source.utt, "the model gave a vector that is zero or not finite")
         remarks = "; ".join(filter(None, [utterance.remarks, remark]))
-        return Result(self.key(utterance.source), encode(vector), utterance.centiseconds, remarks)
+        return Result(self.key(utterance.source), encode(vector), utterance.centiseconds, remarks, utterance.audio_hash)
 
 
 def takes_stored_features(model: Extractor, corpus: Corpus) -> bool:
@@ -109,12 +116,27 @@ def takes_stored_features(model: Extractor, corpus: Corpus) -> bool:
 
 
 def model_sources(
-    model: Extractor, data: Path, corpus: Corpus, context: Context, *, stored: bool, channel: str
+    model: Extractor, data: Path, corpus: Corpus, context: Context, *, stored: bool, channel: str, detection: Detection
 ) -> Sources:
+    """`detection` is what is wanted. Features that the audio would not give again keep the VAD that they have."""
     if not stored:
-        return audio_sources(corpus, model.front_end, channel, context)
+        return audio_sources(corpus, model.front_end, channel, context, detection)
     check_feature_options(data, model.front_end)
-    return stored_sources(data, corpus, context)
+    sources = stored_sources(data, corpus, context)
+    if sources.detection == detection:
+        return sources
+    origin = Origin.read(data)
+    if origin and are_from_audio(data, corpus, sources, context):
+        audio = audio_sources(corpus, origin.front_end, origin.channel, context, detection)
+        items = [source for source in audio.items if source.utt not in sources.unreadable]
+        return dataclasses.replace(audio, items=items, reading=sources.reading, unreadable=sources.unreadable)
+    require(
+        sources.detection is not Detection.TRIM,
+        f"{data / VAD} was made for a pretrained model under --vad auto; run steps/compute_vad_decision.sh",
+    )
+    if sources.detection is Detection.OFF:
+        say(f"  note: {data} has features and a VAD of its own, so the speech detector does not check it")
+    return sources
 
 
 def model_jobs(model: Extractor, jobs: Jobs, cuda_cmd: str = "") -> Jobs:

@@ -10,6 +10,7 @@ from voxstage.pipeline.features import FIT, FITS, Update, back_up_users_tables
 from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin
 from voxstage.pipeline.outcome import AudioOptions
 from voxstage.pipeline.recording import Step
+from voxstage.speech.detection import Detection
 
 Data = Annotated[Path, "the data directory"]
 LogDir = Annotated[Path | None, "where the logs go; <data>/log if not given"]
@@ -18,11 +19,17 @@ WriteFrames = Annotated[bool, "without effect: utt2num_frames is always written"
 
 
 def compute_tables(
-    step: Step, front_end: FrontEnd, tables: tuple[str, ...], options: AudioOptions, jobs: Jobs, log: Path
+    step: Step,
+    front_end: FrontEnd,
+    tables: tuple[str, ...],
+    options: AudioOptions,
+    jobs: Jobs,
+    log: Path,
+    detection: Detection = Detection.OFF,
 ) -> str:
     """Into the step's folder, with the logs `<log>.N.log`. Returns the summary."""
     data = step.directory
-    update = Update(data, front_end, tables, options, step.edited_outputs())
+    update = Update(data, front_end, tables, options, step.edited_outputs(), detection)
     outcome, has_opaque_pipes = update.run(step.context(jobs, log.parent), log.name)
     step.recheck = has_opaque_pipes or bool(outcome.unreadable)
     step.wrote(*tables, editable=True)

@@ -29,6 +29,7 @@ from voxstage.pipeline.sources import (
     has_energy_column,
     plain_files,
 )
+from voxstage.speech.detection import Detection
 
 
 def _key(source: Source, table: str) -> str:
@@ -42,6 +43,7 @@ class Analysis(Computation[Source]):
     kind = "features"
     front_end: FrontEnd
     tables: tuple[str, ...]
+    detection: Detection
 
     @property
     def signature(self) -> str:
@@ -60,7 +62,7 @@ class Analysis(Computation[Source]):
         from threadpoolctl import threadpool_limits
 
         # More threads would gain nothing on products this small, and would make the rounding depend on nj.
-        with threadpool_limits(1), FeatureReader(self.front_end) as reader:
+        with threadpool_limits(1), FeatureReader(self.front_end, self.detection) as reader:
             for source, features in reader.each(items):
                 if isinstance(features, BadAudio):
                     yield Failure(source.utt, str(features))
@@ -74,7 +76,7 @@ class Analysis(Computation[Source]):
 def wanted_sources(data: Path, corpus: Corpus, origin: Origin, tables: Sequence[str], context: Context) -> Sources:
     """What these tables are computed from. The VAD alone goes by the features, if they hold the energy."""
     if FEATS in tables:
-        return audio_sources(corpus, origin.front_end, origin.channel, context)
+        return audio_sources(corpus, origin.front_end, origin.channel, context, origin.detection)
     require(bool(corpus.feats), f"{data / FEATS} is missing or empty; run steps/make_mfcc.sh first")
     if has_energy_column(origin.front_end):
         sources = column_sources(data, corpus, origin.front_end.vad, context)
@@ -93,15 +95,16 @@ class Update:
     tables: tuple[str, ...]
     options: AudioOptions
     edited: Sequence[str]  # the tables that have changed since they were computed
+    detection: Detection = Detection.OFF  # only for both tables at once
 
     def run(self, context: Context, label: str) -> tuple[Outcome, bool]:
         """Also gives whether only running the data's pipes can show that they are up to date."""
-        origin = Origin(self.front_end, self.options.channel, self.tables)
+        origin = Origin(self.front_end, self.options.channel, self.tables, detection=self.detection)
         corpus = read_data_dir(self.data, features=FEATS not in self.tables)
         sources = wanted_sources(self.data, corpus, origin, self.tables, context)
         earlier = _earlier_failures(self.data, corpus) if FEATS not in self.tables else {}
         del corpus  # of a million utterances
-        results = cached_map(Analysis(self.front_end, self.tables), sources.items, context, label)
+        results = cached_map(Analysis(self.front_end, self.tables, self.detection), sources.items, context, label)
         outcome = self._outcome(results, sources, self.tables[0])
         outcome.tell(label)
         if outcome.may_replace(self.data / self.tables[0], self.options):
@@ -130,7 +133,10 @@ class Update:
         if before is None or before.front_end != origin.front_end:
             for table in self.tables:
                 (self.data / table).unlink(missing_ok=True)
-        Origin(origin.front_end, channel, tuple(sorted({*kept, *self.tables}))).write(self.data)
+        detection = before.detection if before and VAD not in self.tables and VAD in kept else origin.detection
+        if before and before.detection != detection:
+            (self.data / VAD).unlink(missing_ok=True)
+        Origin(origin.front_end, channel, tuple(sorted({*kept, *self.tables})), detection=detection).write(self.data)
         for table in self.tables:
             outcomes[table].write_scp(self.data / table)
         if FEATS in self.tables:
@@ -167,7 +173,8 @@ def with_archives(sources: Sources, context: Context) -> list[Source]:
     if not sources.items or not sources.items[0].audio:
         return sources.items
     unforced = dataclasses.replace(context, force=False)
-    results = cached_map(Analysis(sources.front_end, (FEATS, VAD)), sources.items, unforced, "features")
+    analysis = Analysis(sources.front_end, (FEATS, VAD), sources.detection)
+    results = cached_map(analysis, sources.items, unforced, "features")
     for utt, reason in results.failures.items():
         raise BadAudio(f"{utt}: {reason}")
     return [

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from voxstage.kaldi.options import read_options
 from voxstage.keys import digest, digest_all
 from voxstage.pipeline.examples import Classes, Sounds, make_examples
 from voxstage.pipeline.features import with_archives
+from voxstage.pipeline.hashes import training_record
 from voxstage.pipeline.origin import BAD_LIST, check_feature_options, read_bad_list, recorded_front_end
 from voxstage.pipeline.outcome import Channel
 from voxstage.pipeline.probes import GPUS, SETTINGS, SOUNDS
@@ -40,17 +41,16 @@ from voxstage.pipeline.sources import (
     STORED,
     Source,
     audio_sources,
-    estimate_seconds,
+    estimate_hours,
     stored_sources,
 )
 from voxstage.pipeline.trained import is_in_place, obtain
 from voxstage.recipe_files import conf_file
 from voxstage.runtime.devices import local_gpus, resolve_device
+from voxstage.training.augmentation import LITTLE_HOURS
 from voxstage.training.neural.config import TrainConfig
 from voxstage.training.neural.examples import Examples
 
-SMALL_HOURS = 20
-SAMPLED_UTTERANCES = 2000  # to estimate the hours from
 CHUNKS_A_CPU_PROCESS = 32
 HISTORY = "history.json"
 Data = Annotated[Path, "a data directory, a folder <speaker>/**/<audio> or a manifest"]
@@ -67,6 +67,10 @@ class NetworkOptions:
     use_feats: Annotated[bool, "train on the data's feats.scp and vad.scp even though it has audio"] = False
     train_config: Annotated[Path | None, "the settings; without it, the file in conf/ that fits the data"] = None
     init: Annotated[str, "a pretrained ECAPA or x-vector model to fine-tune, with its own front end"] = ""
+    augment: Annotated[
+        Literal["auto", "true", "false"],
+        f"simulate rooms and channels; auto does under {LITTLE_HOURS} hours",
+    ] = "auto"
     noise: Annotated[Path | None, "a folder of noise, such as MUSAN"] = None
     rirs: Annotated[Path | None, "a folder of room impulse responses, such as RIRS_NOISES"] = None
     cuda_cmd: Annotated[str, "how to run the training itself, if not as --cmd; add --gpu N on a cluster"] = ""
@@ -121,7 +125,9 @@ def train_network(
     initial = _initial_model(step, kind, options)
     speech = _read_speech(step, data, corpus, initial, options)
     sounds_key = digest([_sounds_key(step, folder, context) for folder in (options.noise, options.rirs)])
-    sounds = Sounds.find(options.noise, options.rirs, sounds_key)
+    is_little = estimate_hours(speech.sources) < LITTLE_HOURS
+    synthetic = is_little if options.augment == "auto" else options.augment == "true"
+    sounds = Sounds.find(options.noise, options.rirs, sounds_key, synthetic=synthetic)
     labels = _labels_of(speech.sources, corpus)
 
     def plan(config_file: Path) -> _Plan:
@@ -131,7 +137,7 @@ def train_network(
         classes = classes_of(labels, config.validation_share)
         return _Plan(speech, classes, architecture or config.architecture(kind, speech.width), config, sounds, initial)
 
-    plans = [plan(path) for path in _config_files(step, kind, speech, options)]
+    plans = [plan(path) for path in _config_files(step, kind, options, is_little)]
     chosen = next((plan for plan in plans if is_in_place(step, "network", plan.inputs())), plans[0])
     obtain(step, "network", chosen.inputs(), partial(_train, chosen, options, context))
     name = "an ECAPA network" if kind == "ecapa" else "an x-vector network"
@@ -201,7 +207,7 @@ def _read_speech(step: Step, data: Path, corpus: Corpus, initial: Extractor | No
     return _Speech(sources, front_end, front_end.need_analysis().dim)
 
 
-def _config_files(step: Step, kind: str, speech: _Speech, options: NetworkOptions) -> list[Path]:
+def _config_files(step: Step, kind: str, options: NetworkOptions, is_little: bool) -> list[Path]:
     """The settings to train with, and then any that will do if the model is there already."""
     if options.train_config or options.init:
         return [options.train_config or conf_file(Path("conf/train_finetune.conf"))]
@@ -209,11 +215,11 @@ def _config_files(step: Step, kind: str, speech: _Speech, options: NetworkOption
     on_gpu = jobs.option("--gpu") > 0 or (jobs.is_local and local_gpus(options.model.device) > 0)
     if jobs.is_local and not on_gpu:
         step.reads(step.directory, probe=GPUS, option=options.model.device)
-    sample = speech.sources[:: max(1, len(speech.sources) // SAMPLED_UTTERANCES)]
-    hours = np.mean(estimate_seconds(sample)) * len(speech.sources) / 3600
     full = conf_file(Path(f"conf/train_{kind}.conf"))
     # A network that a GPU has trained at full size does not give way to a small one when the GPU is gone.
-    return [full] if on_gpu or hours >= SMALL_HOURS else [conf_file(Path(f"conf/train_{kind}_small.conf")), full]
+    if on_gpu or not is_little:
+        return [full]
+    return [conf_file(Path(f"conf/train_{kind}_small.conf")), full]
 
 
 def _train(plan: _Plan, options: NetworkOptions, context: Context, scratch: Path, result: Path) -> None:
@@ -240,6 +246,8 @@ def _train(plan: _Plan, options: NetworkOptions, context: Context, scratch: Path
     )
     details = {"architecture": plan.architecture.kind, "network": plan.architecture.keywords, "features": speech.width}
     write_card(result, "tdnn", speech.front_end, **details, held_out=classes.held_out)
+    record = training_record(speech.sources, Corpus(dict(classes.speakers)), speech.front_end, context)
+    (record | plan.initial.training_record() if plan.initial else record).write(result)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.console import say
+from voxstage.corpus.channels import for_channel
 from voxstage.corpus.datadir import Corpus
 from voxstage.extractors.base import Extractor
 from voxstage.files import atomic
@@ -19,6 +20,7 @@ from voxstage.kaldi.tables import read_table, write_table
 from voxstage.pipeline.extraction import extract, model_jobs, model_sources, takes_stored_features
 from voxstage.pipeline.origin import BAD_LIST
 from voxstage.pipeline.outcome import AudioOptions, Outcome
+from voxstage.speech.detection import Detection
 
 WORK = ".voxstage"
 MAX_NAMED = 20
@@ -39,12 +41,15 @@ def write_npy(directory: Path, utt: str, vector: Array) -> None:
 def embed_to_files(
     model: Extractor, data: Path, corpus: Corpus, directory: Path, jobs: Jobs, options: AudioOptions, *, force: bool
 ) -> None:
-    """The files of utterances that this corpus does not have are left alone."""
+    """The makers' own vectors, with no speech detector. Files of utterances that this corpus lacks are left alone."""
+    corpus = for_channel(corpus, options.channel)
     work = directory.absolute() / WORK
     context = Context(Cache(work / PRIVATE, work), work / "log", model_jobs(model, jobs), force)
     with locked(work):
         stored = takes_stored_features(model, corpus)
-        sources = model_sources(model, data, corpus, context, stored=stored, channel=options.channel)
+        sources = model_sources(
+            model, data, corpus, context, stored=stored, channel=options.channel, detection=Detection.OFF
+        )
         outcome = extract(model, sources, context, "extract_embeddings")
         _note_model(work, model, outcome)
         with Loader() as loader:

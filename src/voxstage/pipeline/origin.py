@@ -9,6 +9,7 @@ from voxstage.features.frontend import FrontEnd, find_conf, record_conf
 from voxstage.features.spectra import Fbank
 from voxstage.files import read_json, write_json
 from voxstage.kaldi.tables import read_table
+from voxstage.speech.detection import Detection
 
 ORIGIN = "conf/features.json"
 FEATS, VAD = "feats.scp", "vad.scp"
@@ -23,6 +24,7 @@ class Origin:
     channel: str = ""
     computed: tuple[str, ...] = ()  # the tables that a step computed; any other came with the data
     stored: bool = True  # false if they were freed or not worth storing, so that they come from the audio
+    detection: Detection = Detection.OFF  # what the voicing decisions were made with
 
     @classmethod
     def read(cls, data: Path) -> Self | None:
@@ -30,7 +32,8 @@ class Origin:
             return None
         content = read_json(data / ORIGIN)
         front_end = FrontEnd.from_json(content["front_end"])
-        return cls(front_end, content["channel"], tuple(content["computed"]), content["stored"])
+        detection = Detection(content.get("detection", Detection.OFF))
+        return cls(front_end, content["channel"], tuple(content["computed"]), content["stored"], detection)
 
     def write(self, data: Path) -> None:
         record_conf(data, self.front_end)

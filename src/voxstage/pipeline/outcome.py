@@ -16,7 +16,7 @@ from voxstage.kaldi.tables import read_lines, read_table, write_table
 
 MAX_NAMED = 100
 MAX_REMARKS = 10
-Channel = Annotated[str, "of audio with several channels: a number from 0, or mix; the first if not given"]
+Channel = Annotated[str, "of several: a number from 0, mix, or all for each alone; else the one with the speech"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class AudioOptions:
 @dataclass(frozen=True)
 class Outcome:
     done: dict[str, Entry]  # in the order of their ids
-    unusable: dict[str, str]  # silent or too short, with the reason
+    unusable: dict[str, str]  # without speech or too short, with the reason
     unreadable: dict[str, str]
     computed: int
 

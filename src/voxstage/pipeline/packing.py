@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from voxstage.corpus.datadir import read_locations
+from voxstage.corpus.training_record import RECORD
 from voxstage.errors import require
 from voxstage.extractors.folder import LINK, read_card
 from voxstage.extractors.registry import ModelOptions, open_model, write_link
@@ -19,7 +20,7 @@ from voxstage.scoring.vectors import MadeBy
 
 # What only a rerun needs.
 LEFT_OUT = shutil.ignore_patterns(".*", "log", "q", "stages", "partial.*", "pretrained", PRIVATE, SETTINGS)
-BESIDE_WEIGHTS = (*SETTINGS_FILES, "*.index.json", "*.py", "LICENSE*", "README*")
+BESIDE_WEIGHTS = (*SETTINGS_FILES, RECORD, "*.index.json", "*.py", "LICENSE*", "README*")
 
 
 def pack_experiment(experiment: Path, target: Path, *, trust: bool) -> None:

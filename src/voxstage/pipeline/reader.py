@@ -6,12 +6,13 @@ from itertools import chain
 from typing import NamedTuple
 
 from voxstage.arrays import Array, batches, read_ahead
-from voxstage.corpus.audio import AudioReader
 from voxstage.errors import BadAudio, VoxstageError
 from voxstage.features.frontend import FrontEnd
 from voxstage.kaldi.archives import Loader
 from voxstage.pipeline.digests import check_unchanged
 from voxstage.pipeline.sources import Source
+from voxstage.speech.detection import Detection, analyse
+from voxstage.speech.reader import SpeechReader
 
 AHEAD_BYTES = 2**26
 
@@ -23,17 +24,18 @@ class Features(NamedTuple):
 
 
 class FeatureReader(ExitStack):
-    def __init__(self, front_end: FrontEnd) -> None:
+    def __init__(self, front_end: FrontEnd, detection: Detection = Detection.OFF) -> None:
         super().__init__()
         self.front_end = front_end
-        self._audio = self.enter_context(AudioReader())
+        self.detection = detection
+        self._audio = self.enter_context(SpeechReader())
         self._feats = self.enter_context(Loader())
         self._vad = self.enter_context(Loader())
 
     def samples(self, source: Source) -> tuple[Array, str]:
         """With remarks on what was done to them."""
         assert source.audio
-        samples, remarks = self._audio.read(source.audio, self.front_end.need_analysis().rate)
+        samples, remarks = self._audio.read_speech(source.audio, self.front_end.need_analysis().rate)
         check_unchanged(source.audio, source.stamp)
         return samples, "; ".join(remarks)
 
@@ -41,7 +43,7 @@ class FeatureReader(ExitStack):
         """Raises `BadAudio` if this utterance cannot be read."""
         if source.audio:
             samples, remarks = self.samples(source)
-            frames, voiced = self.front_end.analyse(samples, source.utt)
+            frames, voiced = analyse(self.front_end, samples, self.detection, source.utt)
             return Features(frames, voiced, remarks)
         try:
             return self._stored(source)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from voxstage.arrays import batches
 from voxstage.corpus.audio import Audio
+from voxstage.corpus.channels import for_channel
 from voxstage.corpus.datadir import Corpus, read_data_dir
 from voxstage.corpus.sources import read_corpus
 from voxstage.errors import VoxstageError, require, some
@@ -21,6 +22,9 @@ from voxstage.keys import digest, digest_all, key_of
 from voxstage.pipeline.digests import AudioContents, file_contents
 from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin, read_bad_list
 from voxstage.pipeline.provenance import provenance
+from voxstage.speech.detection import Detection
+
+SAMPLED_UTTERANCES = 2000  # to estimate the hours from
 
 
 class Source(NamedTuple):
@@ -42,6 +46,7 @@ class Sources:
     reading: Reading  # as the probe AUDIO or STORED would give it
     has_opaque_pipes: bool = False
     unreadable: dict[str, str] = field(default_factory=dict)  # left out, since an earlier step could not read them
+    detection: Detection = Detection.OFF  # what the voicing decisions are made with
 
     def width(self) -> int:
         """Of the features."""
@@ -63,11 +68,15 @@ def _vad_signature(vad: EnergyVad, by_column: bool) -> str:
     return key_of(REVISIONS["vad"], vad, by_column)
 
 
-def audio_sources(corpus: Corpus, front_end: FrontEnd, channel: str, context: Context) -> Sources:
+def audio_sources(
+    corpus: Corpus, front_end: FrontEnd, channel: str, context: Context, detection: Detection = Detection.OFF
+) -> Sources:
     require(bool(corpus.wav), "this step needs audio, but the data has no wav.scp")
     analysis = front_end.need_analysis()
     feats_signature = key_of(REVISIONS["features"], analysis)
     vad_signature = _vad_signature(front_end.vad, has_energy_column(front_end))
+    if detection is not Detection.OFF:
+        vad_signature = digest(vad_signature, detection.value)
     dithered = bool(getattr(analysis, "dither", 0))  # the utterance id seeds it
     contents = AudioContents((audio for _, audio in corpus.audio()), context)
     sources = []
@@ -75,7 +84,8 @@ def audio_sources(corpus: Corpus, front_end: FrontEnd, channel: str, context: Co
         content = contents.of(audio)
         feats_key = digest(feats_signature, content.key, utt if dithered else "")
         sources.append(Source(utt, feats_key, digest(vad_signature, feats_key), audio=audio, stamp=content.stamp))
-    return Sources(sources, front_end.raw, _audio_reading(corpus, channel, contents), contents.has_opaque_pipes)
+    reading = _audio_reading(corpus, channel, contents)
+    return Sources(sources, front_end.raw, reading, contents.has_opaque_pipes, detection=detection)
 
 
 def _audio_reading(corpus: Corpus, channel: str, contents: AudioContents) -> Reading:
@@ -109,7 +119,7 @@ def stored_sources(data: Path, corpus: Corpus, context: Context) -> Sources:
     bad = read_bad_list(data)
     origin = Origin.read(data)
     if origin and not origin.stored and VAD in origin.computed and not corpus.feats:
-        audio = audio_sources(corpus, origin.front_end, origin.channel, context)
+        audio = audio_sources(corpus, origin.front_end, origin.channel, context, origin.detection)
         sources = sorted(source for source in audio.items if source.utt not in bad)
         front_end, opaque, files = audio.front_end, audio.has_opaque_pipes, []
     else:
@@ -124,8 +134,18 @@ def stored_sources(data: Path, corpus: Corpus, context: Context) -> Sources:
         front_end, opaque = FrontEnd(None), False
         files = [*(str(data / name) for name in tables), *feats_archives, *vad_archives]
     bad = {utt: reason for utt, reason in bad.items() if utt in corpus.utt2spk}
-    value = digest(_key(sources), digest_all(source.utt for source in sources), sorted(bad))
-    return Sources(sources, front_end, Reading(value, files), opaque, bad)
+    detection = origin.detection if origin else Detection.OFF
+    value = digest(_key(sources), digest_all(source.utt for source in sources), sorted(bad), detection.value)
+    return Sources(sources, front_end, Reading(value, files), opaque, bad, detection)
+
+
+def are_from_audio(data: Path, corpus: Corpus, stored: Sources, context: Context) -> bool:
+    """Whether a step computed the features and the VAD from the audio as it is now, and nobody has edited them."""
+    origin = Origin.read(data)
+    if not (origin and corpus.wav and {FEATS, VAD} <= set(origin.computed)):
+        return False
+    fresh = audio_sources(corpus, origin.front_end, origin.channel, context, origin.detection)
+    return {source[:3] for source in fresh.items}.issuperset(source[:3] for source in stored.items)
 
 
 def _check_covered(scp: Path, table: Mapping[str, str], utts: list[str], step: str) -> None:
@@ -154,8 +174,13 @@ def estimate_seconds(sources: Sequence[Source]) -> list[float]:
         return [seconds for part in pool.map(measure, batches(sources, 2000)) for seconds in part]
 
 
+def estimate_hours(sources: Sequence[Source]) -> float:
+    sample = sources[:: max(1, len(sources) // SAMPLED_UTTERANCES)]
+    return sum(estimate_seconds(sample)) / len(sample) * len(sources) / 3600
+
+
 def _read_audio(data: Path, channel: str, context: Context) -> Reading:
-    corpus = read_corpus(data)
+    corpus = for_channel(read_corpus(data), channel)
     contents = AudioContents((audio for _, audio in corpus.audio()), context)
     return _audio_reading(corpus, channel, contents)
 

@@ -12,6 +12,7 @@ import numpy as np
 from voxstage.arrays import Array, batches
 from voxstage.console import say
 from voxstage.corpus.split import balanced_ranges
+from voxstage.corpus.training_record import TrainingRecord
 from voxstage.errors import require
 from voxstage.extractors.ivector.alignment import BATCH_FRAMES, Aligner, Posteriors, Pruning
 from voxstage.extractors.ivector.subspace import Subspace
@@ -123,6 +124,7 @@ class ExtractorTraining:
 
         copy_file(iterate(scratch, ".ie", self.iterations, start, improve), result / "final.ie")
         copy_file(ubm, result / "final.ubm")
+        (TrainingRecord.read(ubm.parent) | speech.record()).write(result)
         pruning = dataclasses.replace(self.pruning, posterior_scale=1.0) if self.folds_scale else self.pruning
         describe_model(result, self.front_end, pruning=dataclasses.asdict(pruning))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from voxstage.backups import files_under, install
 from voxstage.console import say
+from voxstage.corpus.training_record import RECORD
 from voxstage.extractors.folder import CARD, LINK
 from voxstage.files import read_json
 from voxstage.jobs.revisions import REVISIONS
@@ -14,8 +15,9 @@ from voxstage.keys import key_of
 from voxstage.pipeline.recording import Step
 
 # These belong to one extractor, and would mislead beside another.
-EXTRACTOR_FILES = ("final.ie", "weights.npz", "history.json", "delta_opts", "conf/mfcc.conf", "conf/fbank.conf")
-MODEL_FILES = (CARD, "final.dubm", "final.ubm", "conf", "mfcc.conf", "fbank.conf", "vad.conf", *EXTRACTOR_FILES[:4])
+_TRAINED_FILES = ("final.ie", "weights.npz", "history.json", "delta_opts", RECORD)
+EXTRACTOR_FILES = (*_TRAINED_FILES, "conf/mfcc.conf", "conf/fbank.conf")
+MODEL_FILES = (CARD, "final.dubm", "final.ubm", "conf", "mfcc.conf", "fbank.conf", "vad.conf", *_TRAINED_FILES)
 
 
 def install_model(step: Step, new: Path, watched: Sequence[str] = ()) -> None:

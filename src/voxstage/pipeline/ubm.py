@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from voxstage.console import say
+from voxstage.corpus.training_record import TrainingRecord
 from voxstage.errors import require
 from voxstage.extractors.folder import write_card
 from voxstage.extractors.ivector.alignment import Aligner, Pruning
@@ -97,6 +98,7 @@ class DiagTraining:
         improve = partial(_improve, expect, self._maximise, speech)
         start = partial(self._start, speech)
         copy_file(iterate(scratch, ".dubm", self.iterations, start, improve), result / "final.dubm")
+        speech.record().write(result)
         describe_model(result, self.front_end)
 
     def _start(self, speech: TrainingSet, path: Path) -> None:
@@ -152,6 +154,7 @@ class FullTraining:
         expect = partial(self._expect, speech.reading(self.front_end, self.subsample))
         improve = partial(_improve, expect, self._maximise, speech)
         copy_file(iterate(scratch, ".ubm", self.iterations, start, improve), result / "final.ubm")
+        (TrainingRecord.read(initial.parent) | speech.record()).write(result)
         describe_model(result, self.front_end)
 
     def _expect(self, reading: FrameReading, iteration: Iteration, job: Job) -> None:

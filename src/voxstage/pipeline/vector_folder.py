@@ -2,13 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-from voxstage.corpus.datadir import Corpus, is_data_dir, read_locations
+from voxstage.corpus.datadir import PARTIAL_TABLES, Corpus, is_data_dir, read_locations
+from voxstage.corpus.recordings import recordings_of
+from voxstage.corpus.training_record import RECORD
 from voxstage.errors import VoxstageError, require, some
 from voxstage.extractors.base import Extractor
 from voxstage.extractors.hub import revision_of
-from voxstage.files import write_json
+from voxstage.files import write_json, write_lines
 from voxstage.kaldi.archives import Loader, encode, write_vectors
 from voxstage.kaldi.tables import invert, write_groups, write_table
 from voxstage.keys import digest
@@ -16,28 +20,43 @@ from voxstage.pipeline.outcome import Outcome
 from voxstage.pipeline.provenance import VECTORS
 from voxstage.pipeline.recording import Step
 from voxstage.scoring.means import group_mean
-from voxstage.scoring.vectors import AUDIO_FILES, MADE_BY, SKIPPED_SPEAKERS, MadeBy, find_scp
+from voxstage.scoring.vectors import AUDIO_FILES, AUDIO_HASHES, MADE_BY, RECORDINGS, SKIPPED_SPEAKERS, MadeBy, find_scp
 
-TABLES = ("utt2spk", "spk2utt", "utt2lang", "utt2dur", "skipped", SKIPPED_SPEAKERS, AUDIO_FILES, MADE_BY)
+TABLES = (
+    *("utt2spk", "spk2utt", "utt2lang", "utt2dur", "utt2uniq", "utt2aug", "utt2labeller", "skipped"),
+    *(RECORDINGS, AUDIO_HASHES, SKIPPED_SPEAKERS, AUDIO_FILES, MADE_BY, RECORD),
+)
+LEARNT_FROM = ("utt2spk", "utt2lang", "utt2dur", "utt2uniq", "utt2aug", RECORDINGS, AUDIO_HASHES)
 
 
 def check_output_folder(directory: Path) -> None:
     require(not is_data_dir(directory), f"{directory} is a data directory, whose tables would be overwritten")
 
 
-def labels_only(corpus: Corpus) -> Corpus:
-    """What `write_tables` needs of it."""
-    return Corpus(corpus.utt2spk, {} if corpus.segments else corpus.wav, utt2lang=corpus.utt2lang)
+@dataclass(frozen=True)
+class Labels:
+    """What `write_tables` needs of a corpus."""
+
+    utt2spk: dict[str, str]
+    wav: dict[str, str]  # empty if the utterances are segments
+    others: dict[str, dict[str, str]]  # tables by their names
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> Self:
+        others = {name: getattr(corpus, name) for name in ("utt2lang", *PARTIAL_TABLES)}
+        return cls(corpus.utt2spk, {} if corpus.segments else corpus.wav, others | {RECORDINGS: recordings_of(corpus)})
 
 
-def write_tables(directory: Path, model: Extractor, labels: Corpus, outcome: Outcome) -> None:
+def write_tables(directory: Path, model: Extractor, labels: Labels, outcome: Outcome) -> None:
     speakers = {utt: labels.utt2spk[utt] for utt in outcome.done}
     write_table(directory / "utt2spk", speakers)
     write_groups(directory / "spk2utt", speakers)
     write_table(directory / "utt2dur", {utt: entry.length / 100 for utt, entry in outcome.done.items()})
+    write_lines(directory / AUDIO_HASHES, (f"{utt} {entry.audio_hash:x}" for utt, entry in outcome.done.items()))
     write_table(directory / "skipped", outcome.skipped)
+    model.training_record().write(directory)
     optional = {
-        "utt2lang": {utt: labels.utt2lang[utt] for utt in outcome.done if utt in labels.utt2lang},
+        **{name: {utt: table[utt] for utt in outcome.done if utt in table} for name, table in labels.others.items()},
         SKIPPED_SPEAKERS: {utt: labels.utt2spk[utt] for utt in outcome.skipped},
         AUDIO_FILES: {utt: entry for utt, entry in labels.wav.items() if not entry.endswith("|")},
     }
@@ -82,4 +101,4 @@ def watch_vectors(step: Step, path: Path) -> str:
     tables = {name: step.reads(scp.with_name(name)) for name in TABLES}
     if scp.name.startswith(("spk_", "lang_")):
         step.reads(scp.with_name("num_utts.ark"))
-    return digest(vectors, tables["utt2spk"], tables["utt2lang"], tables["utt2dur"])
+    return digest(vectors, *(tables[name] for name in LEARNT_FROM))

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+from voxstage.corpus.channels import for_channel
 from voxstage.corpus.sources import read_corpus
 from voxstage.extractors.registry import ModelName, ModelOptions, find_model
 from voxstage.jobs.journal import payloads
@@ -16,8 +17,8 @@ from voxstage.pipeline.recording import Step, recorded
 from voxstage.pipeline.sources import AUDIO, STORED
 from voxstage.pipeline.vector_folder import (
     TABLES,
+    Labels,
     check_output_folder,
-    labels_only,
     mean_files,
     write_means,
     write_tables,
@@ -44,13 +45,17 @@ def extract_embeddings(
     check_output_folder(directory)
     corpus = read_corpus(data)
     step.reads_labels(data, corpus)
+    if not use_feats:
+        corpus = for_channel(corpus, audio.channel)
     extractor = find_model(model, options)
     step.reads_model(extractor)
     context = step.context(model_jobs(extractor, jobs, cuda_cmd))
     stored = use_feats or takes_stored_features(extractor, corpus)
-    sources = model_sources(extractor, data, corpus, context, stored=stored, channel=audio.channel)
+    sources = model_sources(
+        extractor, data, corpus, context, stored=stored, channel=audio.channel, detection=extractor.detection
+    )
     step.reads(data, probe=STORED if stored else AUDIO, option=audio.channel, reading=sources.reading)
-    labels = labels_only(corpus)
+    labels = Labels.of(corpus)
     del corpus  # of a million utterances
     outcome = extract(extractor, sources, context, "extract_embeddings")
     step.recheck = sources.has_opaque_pipes or bool(outcome.unreadable.keys() - sources.unreadable.keys())

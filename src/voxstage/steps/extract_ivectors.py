@@ -25,8 +25,8 @@ from voxstage.pipeline.recording import Step, recorded
 from voxstage.pipeline.sources import STORED, stored_sources
 from voxstage.pipeline.vector_folder import (
     TABLES,
+    Labels,
     check_output_folder,
-    labels_only,
     mean_files,
     write_means,
     write_tables,
@@ -74,7 +74,7 @@ def extract_ivectors(
     outcome = extract(model, sources, context, "extract_ivectors")
     if stage <= 1 and outcome.may_replace(ivector_dir / SCP, audio):
         (ivector_dir / SCP).unlink(missing_ok=True)
-        write_tables(ivector_dir, model, labels_only(corpus), outcome)
+        write_tables(ivector_dir, model, Labels.of(corpus), outcome)
         step.wrote(*_write_shards(ivector_dir, outcome, jobs.count), *TABLES)
     outcome.check(ivector_dir / BAD_LIST, audio)
     is_whole = read_locations(ivector_dir / SCP).keys() == outcome.done.keys()

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from voxstage.console import say
 from voxstage.errors import require
+from voxstage.extractors.base import Vad, VadOption
 from voxstage.extractors.folder import CARD, FRONT_END, read_card
 from voxstage.extractors.registry import ModelOptions, find_model
 from voxstage.features.frontend import FrontEnd
@@ -24,6 +25,7 @@ from voxstage.pipeline.origin import (
 from voxstage.pipeline.outcome import AudioOptions
 from voxstage.pipeline.probes import SETTINGS
 from voxstage.pipeline.recording import Step, recorded
+from voxstage.speech.detection import Detection
 
 
 @recorded("data", in_place=True)
@@ -34,11 +36,12 @@ def make_features(
     log_dir: LogDir = None,
     *,
     use_feats: Annotated[bool, "use the data's own feats.scp and vad.scp even though it has audio"] = False,
+    vad: VadOption = "auto",
     jobs: Jobs,
     audio: AudioOptions,
 ) -> str:
     """Compute the features and the VAD that a model needs, into <data>/feats.scp and vad.scp."""
-    front_end, is_pretrained = _front_end(step, model)
+    front_end, is_pretrained, detection = _front_end(step, model, vad)
     log = (log_dir or data / "log") / f"features_{step.directory.name}"
     came_with_features = (data / FEATS).exists() and FEATS not in computed_tables(data)
     step.reads(data, probe=GIVEN, option="use" if use_feats else "")
@@ -56,7 +59,7 @@ def make_features(
         "Name them with --mfcc-config, or copy the mfcc.conf that they were made with into the training data",
     )
     front_end.need_analysis()
-    from_audio = Origin(front_end, audio.channel, (FEATS, VAD), stored=False)
+    from_audio = Origin(front_end, audio.channel, (FEATS, VAD), stored=False, detection=detection)
     if front_end.takes_samples:
         leave_unstored(step, from_audio)
         return "none to store: the model takes the samples themselves"
@@ -64,18 +67,21 @@ def make_features(
         leave_unstored(step, from_audio)
         say(f"  the features of {data} were freed, so steps compute what they need; --force true stores them again")
         return "freed by `voxstage clean`"
-    return compute_tables(step, front_end, (FEATS, VAD), audio, jobs, log)
+    return compute_tables(step, front_end, (FEATS, VAD), audio, jobs, log, detection)
 
 
-def _front_end(step: Step, name: str) -> tuple[FrontEnd, bool]:
-    """With whether it is that of a finished model."""
+def _front_end(step: Step, name: str, vad: Vad) -> tuple[FrontEnd, bool, Detection]:
+    """With whether it is that of a finished model, and what the speech detector does for it."""
     if Path(name, CARD).is_file():
         step.reads(Path(name), probe=SETTINGS)
         card, front_end = read_card(Path(name))
-        return front_end.raw, card["kind"] != FRONT_END
-    model = find_model(name, ModelOptions())
+        is_pretrained = card["kind"] != FRONT_END
+        vad = card.get("options", {}).get("vad", vad) if vad == "auto" else vad
+        has_own_vad = front_end.voiced_only or not is_pretrained
+        return front_end.raw, is_pretrained, Detection.of(vad, has_own_vad=has_own_vad)
+    model = find_model(name, ModelOptions(vad=vad))
     step.reads_model(model)
-    return model.front_end.raw, True
+    return model.front_end.raw, True, model.detection
 
 
 def _check_given(data: Path, front_end: FrontEnd, is_pretrained: bool) -> None:

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from voxstage.extractors.base import CommonOptions, Extractor, Family
 
+NORMALISERS = ("mean_var_norm", "mean_var_norm_input")  # what SpeechBrain's recipes call that of the features
+
 
 @dataclass(frozen=True)
 class SpeechBrainOptions(CommonOptions):

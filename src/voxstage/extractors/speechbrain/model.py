@@ -13,7 +13,7 @@ from voxstage.extractors.base import Extractor
 from voxstage.extractors.checkpoints import load_with_torch
 from voxstage.extractors.hub import HUB_ID, locate
 from voxstage.extractors.neural import Network, NeuralExtractor
-from voxstage.extractors.speechbrain import SpeechBrainOptions
+from voxstage.extractors.speechbrain import NORMALISERS, SpeechBrainOptions
 from voxstage.extractors.speechbrain.hparams import Call, Hyperparameters
 from voxstage.extractors.tdnn.model import Tdnn
 from voxstage.extractors.tdnn.networks import Architecture
@@ -22,6 +22,8 @@ from voxstage.features.speechbrain import SpeechBrainFbank
 from voxstage.features.waveform import Waveform
 
 MODULES = ("compute_features", "mean_var_norm", "embedding_model")
+FEATURE_STEPS = ("speechbrain.processing.features.", "speechbrain.nnet.normalization.")
+AFTERWARDS = ("mean_var_norm_emb", "classifier")  # modules that are applied to the embedding
 TUNED = {
     "speechbrain.lobes.models.ECAPA_TDNN.ECAPA_TDNN": ("ecapa", "torch.nn.ReLU"),
     "speechbrain.lobes.models.Xvector.Xvector": ("xvector", "torch.nn.LeakyReLU"),
@@ -36,6 +38,26 @@ def _module(hparams: Hyperparameters, name: str) -> Call | None:
     if call is not None and not isinstance(call, Call):
         raise hparams.error(f"{name} must be a module, made with !new:")
     return call
+
+
+def _module_names(hparams: Hyperparameters) -> dict[str, str]:
+    """What the file calls each of the three modules. One that may belong among them is never left out in silence."""
+    listed = hparams.tree.get("modules")
+    entries = hparams.tree | (listed if isinstance(listed, dict) else {})
+    named = [name for name in NORMALISERS if _module(hparams, name)]
+    suspects = [
+        name
+        for name, value in entries.items()
+        if isinstance(value, Call) and value.target.startswith(FEATURE_STEPS) and name not in (*MODULES, *AFTERWARDS)
+    ]
+    if "mean_var_norm" not in named[:1] and (others := [name for name in suspects if name not in named]):
+        raise hparams.error(
+            f"it is not clear whether {others[0]} is applied to the features. If it is their normaliser, call it "
+            "mean_var_norm; if it is not used for embeddings, remove it"
+        )
+    if len(named) > 1:
+        raise hparams.error(f"it has both {' and '.join(named)}; remove the one that is not applied to the features")
+    return {name: name for name in MODULES} | {"mean_var_norm": named[0] if named else "mean_var_norm"}
 
 
 def _weights_file(hparams: Hyperparameters, name: str) -> Path | None:
@@ -93,7 +115,7 @@ def _tuned_architecture(network: Call) -> Architecture | None:
 
 def open_speechbrain(path: Path, options: SpeechBrainOptions) -> Extractor:
     hparams = Hyperparameters(path / "hyperparams.yaml" if path.is_dir() else path, options.overrides, options.trust)
-    features, norm, network = (_module(hparams, name) for name in MODULES)
+    features, norm, network = (_module(hparams, name) for name in _module_names(hparams).values())
     if network is None or features is None:
         raise hparams.error("it needs compute_features and embedding_model, as SpeechBrain's speaker models have")
     if (weights := _weights_file(hparams, "embedding_model")) is None:
@@ -117,12 +139,11 @@ class ThroughSpeechBrain(NeuralExtractor):
     ) -> None:
         self.hparams = hparams
         self._trust = options.trust
-        self.calls = {
-            name: call for name in (MODULES[-1:] if front_end else MODULES) if (call := _module(hparams, name))
-        }
-        self._checkpoints = {name: file for name in self.calls if (file := _weights_file(hparams, name))} | {
-            MODULES[-1]: weights
-        }
+        names = _module_names(hparams)
+        roles = MODULES[-1:] if front_end else MODULES
+        self.calls = {role: call for role in roles if (call := _module(hparams, names[role]))}
+        self._checkpoints = {role: file for role in self.calls if (file := _weights_file(hparams, names[role]))}
+        self._checkpoints[MODULES[-1]] = weights
         if front_end is None:
             stated = self.calls["compute_features"].keywords.get("sample_rate") or hparams.get("sample_rate")
             front_end = FrontEnd(Waveform(stated or 16000))

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from voxstage.arrays import Array
+from voxstage.corpus.training_record import RECORD
 from voxstage.errors import VoxstageError
 from voxstage.extractors.base import CommonOptions
 from voxstage.extractors.checkpoints import read_weights
@@ -114,6 +115,7 @@ class Tdnn(NeuralExtractor):
             model = graph.model(embed(graph, graph.input, self.architecture, weights), self.dim)
         about = {"version": OWN_VERSION, "front_end": self.front_end.to_json(), "min_frames": self.min_frames}
         model.metadata_props.add(key=OWN_METADATA, value=json.dumps(about))
+        model.metadata_props.add(key=RECORD, value=json.dumps(self.training_record().to_json()))
         return bytes(model.SerializeToString())
 
 
