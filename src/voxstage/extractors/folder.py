@@ -9,12 +9,13 @@ from voxstage.features.frontend import FrontEnd, find_conf
 from voxstage.files import read_versioned, write_json
 
 CARD = "model.json"
-VERSION = 1
+VERSION = 2
 LINK, FRONT_END = "link", "front-end"  # the kinds of card that are no family of their own
 
 
 def write_card(folder: Path, kind: str, front_end: FrontEnd, **details: Any) -> None:
-    write_json(folder / CARD, {"version": VERSION, "kind": kind, "front_end": front_end.to_json(), **details})
+    card = {"version": front_end.format_version, "kind": kind, "front_end": front_end.to_json()}
+    write_json(folder / CARD, card | details)
 
 
 def read_card(folder: Path) -> tuple[dict[str, Any], FrontEnd]:

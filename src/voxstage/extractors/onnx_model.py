@@ -21,7 +21,7 @@ from voxstage.runtime.sessions import has_cuda, open_session, read_graph
 
 MAKERS = {"wespeaker": {"window_type": "hamming"}, "3d-speaker": {"sample_scale": 1.0}}
 INPUT_NAMES = {"feats": "wespeaker", "feature": "3d-speaker"}
-OWN_METADATA, OWN_VERSION = "voxstage", 1
+OWN_METADATA, OWN_VERSION = "voxstage", 2
 
 
 @dataclass(frozen=True)

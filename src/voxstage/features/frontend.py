@@ -51,11 +51,23 @@ class FrontEnd:
     utterance_mean: bool = False
     sdc: ShiftedDeltas | None = None
     voiced_only: bool = False
+    level_mean: bool = False  # subtract one mean over all bands, which takes the level away and leaves the spectrum
 
     @property
     def factor(self) -> int:
         """How many times `finish` widens the features."""
         return (self.deltas.factor if self.deltas else 1) * (self.sdc.factor if self.sdc else 1)
+
+    @property
+    def format_version(self) -> int:
+        """The oldest version of the model folder and the ONNX export that can describe it."""
+        return 2 if self.level_mean else 1
+
+    @property
+    def is_log_mel(self) -> bool:
+        """Whether an equaliser adds a constant to each feature."""
+        analysis = self.analysis
+        return type(analysis) is Fbank and analysis.use_log_fbank and not analysis.use_energy
 
     def need_analysis(self) -> Analysis:
         if self.analysis is None:
@@ -89,6 +101,8 @@ class FrontEnd:
             features = features[voiced]
         if self.utterance_mean:
             features = features - features.mean(0, dtype=np.float64).astype(np.float32)
+        if self.level_mean:
+            features = features - np.float32(features.mean(dtype=np.float64))
         return features
 
     def overridden(self, vad: str, cmvn: str) -> Self:
@@ -97,6 +111,7 @@ class FrontEnd:
         if cmvn != "auto":
             changes["sliding"] = (self.sliding or SlidingCmvn()) if cmvn in ("sliding", "true") else None
             changes["utterance_mean"] = cmvn == "utterance"
+            changes["level_mean"] = False
         if isinstance(self.analysis, Waveform) and (changes.get("sliding") or changes.get("utterance_mean")):
             raise VoxstageError("--cmvn does not apply to a model that takes the samples themselves")
         return dataclasses.replace(self, **changes)
@@ -115,6 +130,7 @@ class FrontEnd:
         return {
             name: {"kind": type(part).__name__, **vars(part)} if dataclasses.is_dataclass(part) else part
             for name, part in vars(self).items()
+            if name != "level_mean" or part
         }
 
     @classmethod

@@ -94,7 +94,10 @@ class TrainingSet:
 
     def size(self, front_end: FrontEnd, gaussians: int) -> Size:
         """That of a system which fits this much speech. `gaussians` may be 0."""
-        return choose_size(int(sum(self.frames)), len(self.sources), gaussians, languages=front_end.sdc is not None)
+        originals = {self.labels.utt2uniq.get(source.utt, source.utt) for source in self.sources}
+        count = len(self.sources)
+        languages = front_end.sdc is not None
+        return choose_size(int(sum(self.frames)), count, gaussians, languages=languages, variants=count / len(originals))
 
     def record(self) -> TrainingRecord:
         return training_record(self.sources, self.labels, FrontEnd(None), self.context)

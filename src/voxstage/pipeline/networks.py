@@ -98,6 +98,10 @@ class _Plan:
     sounds: Sounds
     initial: Extractor | None
 
+    @property
+    def final_architecture(self) -> Architecture:
+        return self.architecture.as_wide_as_pooling() if self.config.whiten_pooling else self.architecture
+
     def inputs(self) -> tuple[object, ...]:
         classes = self.classes
         utterances = (
@@ -129,19 +133,25 @@ def train_network(
     synthetic = is_little if options.augment == "auto" else options.augment == "true"
     sounds = Sounds.find(options.noise, options.rirs, sounds_key, synthetic=synthetic)
     labels = _labels_of(speech.sources, corpus)
+    has_choice = not initial and options.model.cmvn == "auto" and speech.front_end.is_log_mel
+    may_drop_cmvn = has_choice and synthetic and not languages
 
     def plan(config_file: Path) -> _Plan:
         step.reads(config_file)
         config = read_options(config_file, TrainConfig())
-        architecture = initial.trainable_network() if initial else None
+        require(not (initial and config.whiten_pooling), "--init keeps the model's last layer: drop --whiten-pooling")
+        architecture = (initial and initial.trainable_network()) or config.architecture(kind, speech.width)
         classes = classes_of(labels, config.validation_share)
-        return _Plan(speech, classes, architecture or config.architecture(kind, speech.width), config, sounds, initial)
+        fitted = _without_cmvn(speech) if config.equaliser and may_drop_cmvn else speech
+        if not fitted.front_end.level_mean:  # mean normalisation would have taken an equaliser away
+            config = dataclasses.replace(config, equaliser=0.0)
+        return _Plan(fitted, classes, architecture, config, sounds, initial)
 
     plans = [plan(path) for path in _config_files(step, kind, options, is_little)]
     chosen = next((plan for plan in plans if is_in_place(step, "network", plan.inputs())), plans[0])
     obtain(step, "network", chosen.inputs(), partial(_train, chosen, options, context))
     name = "an ECAPA network" if kind == "ecapa" else "an x-vector network"
-    summary = f"{name}, {chosen.architecture.setting('lin_neurons')} dimensions"
+    summary = f"{name}, {chosen.final_architecture.setting('lin_neurons')} dimensions"
     eer = read_json(step.directory / HISTORY)[-1]["eer"]
     if eer is not None:
         summary += f", {100 * eer:.2f} % EER on {len(chosen.classes.held_out)} held-out speakers"
@@ -155,6 +165,11 @@ def _sounds_key(step: Step, folder: Path | None, context: Context) -> str:
         return ""
     reading = SOUNDS.read(folder.absolute(), "", dataclasses.replace(context, force=False))
     return step.reads(folder, probe=SOUNDS, reading=reading)
+
+
+def _without_cmvn(speech: _Speech) -> _Speech:
+    """The long-term spectrum holds the voice as well as the microphone. Random equalisers teach which is which."""
+    return dataclasses.replace(speech, front_end=dataclasses.replace(speech.front_end, sliding=None, level_mean=True))
 
 
 def _labels_of(sources: list[Source], corpus: Corpus) -> Corpus:
@@ -244,7 +259,8 @@ def _train(plan: _Plan, options: NetworkOptions, context: Context, scratch: Path
     run_shards(
         work, [None], [1.0], jobs=options.trainer_jobs, log=context.logs / "train", ticks=Progress(steps, "step")
     )
-    details = {"architecture": plan.architecture.kind, "network": plan.architecture.keywords, "features": speech.width}
+    architecture = plan.final_architecture
+    details = {"architecture": architecture.kind, "network": architecture.keywords, "features": speech.width}
     write_card(result, "tdnn", speech.front_end, **details, held_out=classes.held_out)
     record = training_record(speech.sources, Corpus(dict(classes.speakers)), speech.front_end, context)
     (record | plan.initial.training_record() if plan.initial else record).write(result)

@@ -9,7 +9,7 @@ from voxstage.pipeline.data_dirs import prepare_tables
 from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin, read_bad_list
 from voxstage.pipeline.recording import Step, recorded
 from voxstage.pipeline.sources import Source, are_from_audio, estimate_hours, stored_sources
-from voxstage.training.augmentation import LITTLE_HOURS, sessions_for, speed_factors, with_copies
+from voxstage.training.augmentation import LITTLE_HOURS, speed_factors, with_copies
 
 
 @recorded("directory", not_in="data")
@@ -21,12 +21,12 @@ def augment_data(
     augment: Annotated[
         Literal["auto", "true", "false"], f"auto writes nothing for {LITTLE_HOURS} hours or more, or without audio"
     ] = "true",
-    speeds: Annotated[str, "each speed of a speaker is a new speaker"] = "0.9,1,1.1",
-    sessions: Annotated[int | None, "copies at each speed in another room and channel; up to 3, by the hours"] = None,
+    speeds: Annotated[str, "each speed of a speaker is a new speaker"] = "0.8,0.9,1,1.1,1.2",
+    sessions: Annotated[int, "copies at each speed in another room and channel"] = 1,
 ) -> str:
     """Add copies at other speeds, and with random equalisers, reverberation, noise and codecs. No audio is stored."""
     factors = speed_factors(speeds)
-    require(sessions is None or sessions >= 0, "--sessions must not be negative")
+    require(sessions >= 0, "--sessions must not be negative")
     if augment == "false":
         return _leave_empty(step, "")
     corpus = read_data_dir(data)
@@ -43,7 +43,7 @@ def augment_data(
     if augment == "auto" and hours >= LITTLE_HOURS:
         return _leave_empty(step, f"no augmented copies of {hours:.0f} hours")
     corpus.utt2spk = {source.utt: corpus.utt2spk[source.utt] for source in sources}
-    whole = with_copies(corpus, factors, sessions_for(hours, len(factors)) if sessions is None else sessions)
+    whole = with_copies(corpus, factors, sessions)
     prepare_tables(step, whole, None)
     return f"{len(whole.utt2spk) - len(sources)} augmented copies"
 

@@ -6,8 +6,6 @@ from voxstage.corpus.datadir import Corpus
 from voxstage.errors import VoxstageError, require
 
 LITTLE_HOURS = 20  # from here on, a corpus has rooms enough of its own
-HOURS_TO_FILL = 10  # with the copies, a corpus comes to about this
-MAX_SESSIONS = 3
 
 
 def speed_factors(speeds: str) -> list[float]:
@@ -18,11 +16,6 @@ def speed_factors(speeds: str) -> list[float]:
         raise VoxstageError(f"--speeds takes a list such as 0.9,1,1.1, but got {speeds!r}") from None
     require(all(0.5 <= factor <= 2 for factor in factors), "--speeds must lie between 0.5 and 2")
     return [1.0, *sorted(factors - {1.0})]
-
-
-def sessions_for(hours: float, speeds: int) -> int:
-    """How many simulated sessions of each utterance to make at each speed."""
-    return min(MAX_SESSIONS, max(1, round(HOURS_TO_FILL / max(hours * speeds, 1e-6)) - 1))
 
 
 def with_copies(corpus: Corpus, speeds: Sequence[float], sessions: int) -> Corpus:

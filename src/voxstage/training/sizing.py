@@ -19,8 +19,12 @@ class Size:
     extractor_iterations: int = 5
 
 
-def choose_size(frames: int, utterances: int, gaussians: int, *, languages: bool) -> Size:
-    """From voiced frames and utterances, unless `gaussians` is above 0. Kaldi's published sizes come at 200 hours."""
+def choose_size(frames: int, utterances: int, gaussians: int, *, languages: bool, variants: float = 1) -> Size:
+    """From voiced frames and utterances, unless `gaussians` is above 0. Kaldi's published sizes come at 200 hours.
+
+    Where each recording is there in several augmented `variants`, they count as their square root.
+    """
+    frames, utterances = round(frames / variants**0.5), round(utterances / variants**0.5)
     if frames < MIN_FRAMES or utterances < 4:
         raise VoxstageError(
             f"{frames} voiced frames in {utterances} utterances are too few to train on: it takes {MIN_FRAMES} frames "

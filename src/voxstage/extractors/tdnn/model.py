@@ -16,7 +16,7 @@ from voxstage.extractors.base import CommonOptions
 from voxstage.extractors.checkpoints import read_weights
 from voxstage.extractors.folder import read_card
 from voxstage.extractors.neural import Network, NeuralExtractor
-from voxstage.extractors.onnx_model import OWN_METADATA, OWN_VERSION
+from voxstage.extractors.onnx_model import OWN_METADATA
 from voxstage.extractors.tdnn.networks import Architecture, embed
 from voxstage.features.frontend import FrontEnd
 
@@ -113,7 +113,8 @@ class Tdnn(NeuralExtractor):
         graph = Graph(self.feature_dim)
         with self._fitting() as weights:
             model = graph.model(embed(graph, graph.input, self.architecture, weights), self.dim)
-        about = {"version": OWN_VERSION, "front_end": self.front_end.to_json(), "min_frames": self.min_frames}
+        front_end = self.front_end
+        about = {"version": front_end.format_version, "front_end": front_end.to_json(), "min_frames": self.min_frames}
         model.metadata_props.add(key=OWN_METADATA, value=json.dumps(about))
         model.metadata_props.add(key=RECORD, value=json.dumps(self.training_record().to_json()))
         return bytes(model.SerializeToString())

@@ -35,6 +35,10 @@ class Architecture:
             name if self.kind == "ecapa" or name == "lin_neurons" else f"tdnn_{name}"
         ]
 
+    def as_wide_as_pooling(self) -> "Architecture":
+        """With a last layer that keeps every mean and deviation."""
+        return Architecture(self.kind, self.keywords | {"lin_neurons": 2 * self.setting("channels")[-1]})
+
     @property
     def is_tuned(self) -> bool:
         sizes, dilations = self.setting("kernel_sizes"), self.setting("dilations")

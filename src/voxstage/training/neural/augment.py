@@ -6,11 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxstage.arrays import Array
-from voxstage.speech.effects import add_noise, another_session, reverberate, telephone
+from voxstage.speech.effects import EQUALISER_BANDS, add_noise, another_session, reverberate, telephone
 
 # By MUSAN's folders: the range of signal-to-noise ratios in dB, and how many clips sound at once.
 NOISE_KINDS = {"noise": ((0, 15), (1, 1)), "music": ((5, 15), (1, 1)), "speech": ((13, 20), (3, 7))}
 MAX_RESPONSE_SECONDS = 2
+NATS_A_DECIBEL = np.log(10) / 10
+
+
+def random_responses(count: int, bins: int, deviation: float, rng: np.random.Generator) -> Array:
+    """(count, 1, bins): what random equalisers add to log mel energies. Their gains have this deviation in dB."""
+    places = np.linspace(0, EQUALISER_BANDS - 1, bins)
+    triangles = np.maximum(0, 1 - np.abs(places - np.arange(EQUALISER_BANDS)[:, None]))
+    responses = rng.normal(0, deviation * NATS_A_DECIBEL, (count, 1, EQUALISER_BANDS)) @ triangles
+    return np.asarray(responses, np.float32)
 
 
 @dataclass(frozen=True)

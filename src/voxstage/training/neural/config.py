@@ -15,6 +15,7 @@ class TrainConfig:
     bottleneck: int = 128
     res2net_scale: int = 8
     embedding_dim: int = 192
+    whiten_pooling: bool = False
 
     epochs: float = 10.0
     max_steps: int = 0
@@ -32,6 +33,7 @@ class TrainConfig:
     corrupted_copies: int = 1
     corrupted_share: float = 0.5
     telephone: bool = False
+    equaliser: float = 0.0
     mask_frames: int = 10
     mask_bins: int = 8
 
@@ -46,6 +48,7 @@ class TrainConfig:
             "max_steps",
             "weight_decay",
             "corrupted_copies",
+            "equaliser",
             "mask_frames",
             "mask_bins",
             "num_processes",

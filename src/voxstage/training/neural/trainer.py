@@ -21,13 +21,16 @@ from voxstage.files import atomic
 from voxstage.jobs.job import keep_freed_memory
 from voxstage.scoring.means import unit_length
 from voxstage.scoring.metrics import detection_curve
+from voxstage.training.neural.augment import random_responses
 from voxstage.training.neural.config import TrainConfig
 from voxstage.training.neural.examples import Examples
 from voxstage.training.neural.objective import Learner, aam_loss, schedule
+from voxstage.training.neural.whitening import whiten_pooling
 
 POINTS, VALIDATE_EVERY = 100, 5  # points on the loss curve, and how many of them to one validation
 SAVE_SECONDS = 30
 VALIDATION_FRAMES = 1000
+WHITENING_BATCHES = 96
 
 
 @dataclass
@@ -54,13 +57,15 @@ class Trainer:
                     raise VoxstageError(str(error).strip().splitlines()[-1]) from None
                 except torch.multiprocessing.ProcessExitedException as error:
                     raise VoxstageError(f"a training process was killed: {error}") from None
-        state = load_with_torch(self.checkpoint)
-        weights = {
-            name.removeprefix("network."): value.numpy()
-            for name, value in state["model"].items()
-            if name.startswith("network.")
-        }
-        return weights, state["history"]
+        torch.set_num_threads(threads)
+        device = torch.device(devices[0])
+        learner, state = self._start(device)
+        history = state["history"]
+        if self.config.whiten_pooling:
+            batches = min(self.steps, WHITENING_BATCHES)
+            whiten_pooling(learner.network, self.architecture.kind, self.examples, batches, self.config.seed)
+            history[-1]["eer"] = self._validate(learner, device)
+        return {name: value.cpu().numpy() for name, value in learner.network.state_dict().items()}, history
 
     def _work(self, rank: int, devices: list[str], threads: int, rendezvous: str) -> None:
         device = torch.device(devices[rank])
@@ -118,9 +123,11 @@ class Trainer:
 
         def draw(step: int) -> tuple[Array, Array]:
             rng = np.random.default_rng([config.seed, step, rank])
-            return self.examples.batch(
-                config.batch_size // processes, schedule(config, step, self.steps).chunk_frames, rng
-            )
+            frames = schedule(config, step, self.steps).chunk_frames
+            chunks, labels = self.examples.batch(config.batch_size // processes, frames, rng)
+            if config.equaliser:
+                chunks += random_responses(len(chunks), chunks.shape[2], config.equaliser, rng)
+            return chunks, labels
 
         supply = map(draw, range(first, self.steps))
         saved, patience = time.monotonic(), float(SAVE_SECONDS)
