@@ -97,7 +97,9 @@ class TrainingSet:
         originals = {self.labels.utt2uniq.get(source.utt, source.utt) for source in self.sources}
         count = len(self.sources)
         languages = front_end.sdc is not None
-        return choose_size(int(sum(self.frames)), count, gaussians, languages=languages, variants=count / len(originals))
+        return choose_size(
+            int(sum(self.frames)), count, gaussians, languages=languages, variants=count / len(originals)
+        )
 
     def record(self) -> TrainingRecord:
         return training_record(self.sources, self.labels, FrontEnd(None), self.context)

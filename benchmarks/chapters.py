@@ -1,0 +1,77 @@
+"""Verification where the two clips of a target come from different recordings: LibriSpeech's chapters.
+
+python -m benchmarks.chapters WORK [pretrained] [statistics] [ivector] [ecapa] [xvector] [adaptation] [cohort]
+"""
+
+import json
+
+from benchmarks.measure import campplus, measure, published_ecapa, run_parts
+from benchmarks.scoring import results
+from tests.peers.places import ROOT, SHARED
+
+TRAIN, EVAL, STEPS = SHARED / "chapters/train", SHARED / "chapters/eval", ROOT / "steps"
+
+
+def system(work, tag, *words):
+    found, cost = results(work, tag, "--train", TRAIN, "--data", EVAL, "--extractor", *words)
+    low, high = found["across_recordings"]["intervals"]["eer"]
+    print(f"{tag} ({cost}): default {found['backend']}, across chapters from {100 * low:.1f} to {100 * high:.1f} %")
+    for one in found["systems"]:
+        print(f"  {one['backend']:20} all {100 * one['eer']:5.2f}, across {100 * one['across_recordings']['eer']:5.2f}")
+
+
+def pretrained(work):
+    system(work, "campplus", campplus())
+    system(work, "published-ecapa", published_ecapa())
+
+
+def statistics(work):
+    system(work, "mfcc-stats", "mfcc-stats")
+
+
+def ivector(work):
+    system(work, "ivector", "ivector")
+
+
+def ecapa(work):
+    system(work, "train-ecapa", "train-ecapa")
+
+
+def xvector(work):
+    system(work, "train-xvector", "train-xvector")
+
+
+def across_chapters(backend, exp):
+    measure(STEPS / "score.sh", backend, exp, exp / "out")
+    return f"{100 * json.loads((exp / 'out/results.json').read_text())['across_recordings']['eer']:.2f}"
+
+
+def of_another_domain(work, name, model):
+    """Trained on speechocean, with vectors of chapters/eval, and of chapters/train in `domain`."""
+    tag = f"speechocean-{name}"
+    results(work, tag, "--train", SHARED / "speechocean/train", "--data", EVAL, "--extractor", model)
+    exp = work / "exp" / tag
+    measure(STEPS / "extract_embeddings.sh", exp / "extractor", TRAIN, exp / "domain")
+    return exp
+
+
+def adaptation(work):
+    for name, model in (("mfcc-stats", "mfcc-stats"), ("campplus", campplus()), ("ivector", "ivector")):
+        exp = of_another_domain(work, name, model)
+        adapt = STEPS / "adapt_plda.sh", exp / "domain", exp / "backends/plda"
+        measure(*adapt, exp / "adapted")
+        measure(adapt[0], "--within-covar-scale", 0.75, *adapt[1:], exp / "as_kaldi")
+        rates = {backend: across_chapters(exp / backend, exp) for backend in ("backends/plda", "as_kaldi", "adapted")}
+        print(name, rates, flush=True)
+
+
+def cohort(work):
+    """AS-norm after a PLDA, with a cohort of its own training speakers and with one of others."""
+    exp = of_another_domain(work, "campplus", campplus())
+    measure(STEPS / "make_cohort.sh", exp / "domain", exp / "backends/plda", exp / "other_cohort")
+    backends = "backends/plda", "backends/plda_as-norm", "other_cohort"
+    print({backend: across_chapters(exp / backend, exp) for backend in backends})
+
+
+if __name__ == "__main__":
+    run_parts(pretrained, statistics, ivector, ecapa, xvector, adaptation, cohort)
