@@ -100,7 +100,7 @@ def bookkeeping(work):
             LAUNCHER.format(python=sys.executable, run_pl=str(ROOT / "utils/run.pl"))
         )
         launcher.chmod(0o755)
-        model = "--extractor", "mfcc-stats", "--mfcc-config", work / "mfcc.conf"
+        model = "--extractor", "mfcc-stats", "--mfcc-config", work / "mfcc.conf", "--vad", "true"
         words = "--work", work, "--data", work / "audio", "--cmd", launcher, "--stop-stage", 4
         command = ROOT / "run.sh", *model, *words
         user_before = os.times().children_user

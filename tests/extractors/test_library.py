@@ -66,6 +66,22 @@ def test_short_clips_are_refused_or_finite(small_ecapa, samples):
         assert np.isfinite(model.embed([SHORT[500 : 500 + samples]], 16000)).all()
 
 
+def test_stereo_is_never_two_clips(model):
+    with pytest.raises(voxstage.BadAudio, match="two channels or two clips"):
+        model.embed(np.stack([SHORT, SHORT]), 16000)
+    assert len(model.embed([SHORT, SHORT], 16000)) == 2
+
+
+def test_a_normaliser_under_another_name_is_used_or_refused(model, small_ecapa, tmp_path):
+    folder = shutil.copytree(small_ecapa, tmp_path / "model")
+    text = (small_ecapa / "hyperparams.yaml").read_text()
+    (folder / "hyperparams.yaml").write_text(text.replace("mean_var_norm", "mean_var_norm_input"))
+    np.testing.assert_array_equal(voxstage.load(folder).embed([SHORT], 16000), model.embed([SHORT], 16000))
+    (folder / "hyperparams.yaml").write_text(text.replace("mean_var_norm", "my_cmn"))
+    with pytest.raises(voxstage.VoxstageError, match="whether my_cmn is applied"):
+        voxstage.load(folder)
+
+
 def test_a_long_clip_is_the_mean_of_its_chunks(model):
     frames = np.random.default_rng(0).standard_normal((13000, 80), np.float32)
     whole, *parts = model.extractor.embed([frames, *np.array_split(frames, 3)], "cpu")

@@ -62,21 +62,23 @@ def test_ecapa(shared, published_ecapa, tmp_path):
 def test_ivectors(shared, tmp_path):
     test, train = (
         part(shared, "chapters/eval", tmp_path / "eval", 6),
-        part(shared, "chapters/train", tmp_path / "train", 6),
+        part(shared, "chapters/train", tmp_path / "train", 9),
     )
     recipe(tmp_path / "work", test, "--train", train, extractor="ivector")
     by_hand(
         tmp_path / "hand",
         f"""
         local/prepare_data.sh {train} train
-        steps/make_mfcc.sh train
-        steps/compute_vad_decision.sh train
-        steps/train_diag_ubm.sh --fit-to-data true train 0 exp/diag_ubm
-        steps/train_full_ubm.sh --fit-to-data true train exp/diag_ubm exp/full_ubm
-        steps/train_ivector_extractor.sh --fit-to-data true exp/full_ubm/final.ubm train exp/extractor
+        steps/augment_data.sh train copies
+        steps/make_mfcc.sh copies
+        steps/compute_vad_decision.sh copies
+        steps/train_diag_ubm.sh --fit-to-data true copies 0 exp/diag_ubm
+        steps/train_full_ubm.sh --fit-to-data true copies exp/diag_ubm exp/full_ubm
+        steps/train_ivector_extractor.sh --fit-to-data true exp/full_ubm/final.ubm copies exp/extractor
         steps/extract_embeddings.sh exp/extractor {test} exp
         steps/extract_embeddings.sh exp/extractor train exp/train
-        steps/choose_backend.sh --train exp/train exp exp
+        steps/extract_embeddings.sh --average false exp/extractor copies exp/augmented
+        steps/choose_backend.sh --train exp/augmented exp exp
         steps/score.sh --compare exp/backends exp/backend exp exp
         steps/make_report.sh exp exp
         """,

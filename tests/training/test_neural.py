@@ -96,7 +96,7 @@ def test_training_with_every_corruption_reports_and_exports(audio, tmp_path, kin
     settings = conf(
         tmp_path,
         f"--max-steps=40 --num-processes={processes} --telephone=true --final-share=0.05 "
-        "--final-chunk-frames=80 --scale=10 --margin=0.02 --final-margin=0.03",
+        "--final-chunk-frames=80 --scale=10 --margin=0.02 --final-margin=0.03 --equaliser=6 --whiten-pooling=true",
     )
     words = "--train-config", settings, "--noise", tmp_path / "noise", "--rirs", tmp_path / "rirs"
     assert "not a held-out one" in recipe(tmp_path, audio, *words, extractor=f"train-{kind}").stdout
@@ -109,6 +109,12 @@ def test_training_with_every_corruption_reports_and_exports(audio, tmp_path, kin
     run("voxstage", "export", exp / "extractor", tmp_path / "model.onnx")
     found = voxstage.load(tmp_path / "model.onnx").embed_files([audio / "s0/0.wav"])[0]
     np.testing.assert_allclose(found, vectors(exp / "embedding.scp")["s0-0"], atol=1e-4)
+    assert len(found) == {"ecapa": 96, "xvector": 94}[kind]  # the mean and the deviation of each pooled channel
+    assert json.loads((exp / "extractor/model.json").read_text())["version"] == 2
+    model = voxstage.load(tmp_path / "model.onnx")
+    assert model.extractor.front_end.sliding is None
+    clip = model.read(audio / "s0/0.wav")
+    assert cosine(*model.embed([clip, clip * 0.7], 16000)) > 0.99
 
 
 @pytest.mark.slow

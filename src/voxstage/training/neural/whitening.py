@@ -3,6 +3,8 @@
 The trained layer keeps only what tells the training speakers apart. With a few dozen of them, that is too little.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -17,7 +19,8 @@ BATCH_SIZE, CHUNK_FRAMES = 64, 400
 @torch.no_grad()
 def whiten_pooling(network: torch.nn.Module, kind: str, examples: Examples, batches: int, seed: int) -> None:
     """The embedding is then as wide as the pooling."""
-    layer = network.eval().get_submodule("fc.conv" if kind == "ecapa" else f"blocks.{len(network.blocks) - 1}.w")
+    modules: Any = network.eval()
+    layer = modules.fc.conv if kind == "ecapa" else modules.blocks[-1].w
     pooled: list[Array] = []
     labels = []
     rng = np.random.default_rng(seed)
