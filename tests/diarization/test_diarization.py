@@ -107,7 +107,8 @@ def test_the_step_scores_resumes_and_feeds_the_recipe(recordings, campplus, tmp_
     assert (tmp_path / "out/report.html").read_text().count("<svg") == 2
     assert computed(result := run(*words, "--nj", 1), "diarize") == 0
     assert run("steps/score_rttm.sh", *words[1:3], tmp_path / "out/rttm").text == result.stdout
-    recipe(tmp_path, tmp_path / "out/data", "--stop-stage", 4)
+    recipe(tmp_path, tmp_path / "out/data")
+    assert json.loads((tmp_path / "exp/t/results.json").read_text())["held_out"] is False
     assert len(table(tmp_path / "exp/t/num_utts.ark")) == 4
 
 
