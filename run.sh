@@ -58,7 +58,6 @@ adapt=false       # adapt the back end to --data, without its labels
 read_options "$@"
 # shellcheck source=path.sh
 . "$recipe/path.sh"
-
 begin_run # sets $dir (exp/<tag>), $prepared (data/<tag>.prepared), $sets and what else follows from the options
 cmd_opts=(--cmd "$cmd" --force "$force")
 nj_opts=(--nj "$nj" "${cmd_opts[@]}")

@@ -79,7 +79,6 @@ def accuracy(work):
     systems = {
         "mfcc-stats": ["mfcc-stats"],
         "ivector": ["ivector"],
-        "ivector-no-cmvn": ["ivector", "--cmvn", "none"],
         "campplus": [campplus()],
         "ecapa": [published_ecapa()],
     }

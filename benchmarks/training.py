@@ -1,6 +1,6 @@
 """Networks trained on speechocean/train, on clean and on degraded trials.
 
-python -m benchmarks.training WORK [ecapa] [xvector] [augmented] [robustness] [int8]
+python -m benchmarks.training WORK [ecapa] [augmented] [robustness] [int8]
 """
 
 import json
@@ -27,17 +27,13 @@ def ecapa(work):
     show("train-ecapa", *results(work, "ecapa", *DATA, "--extractor", "train-ecapa"))
 
 
-def xvector(work):
-    show("train-xvector", *results(work, "xvector", *DATA, "--extractor", "train-xvector"))
-
-
 def augmented(work):
     if not (work / "noise").exists():
         (work / "noise").mkdir()
         for path in NOISES[0]:
             (work / "noise" / path.name).symlink_to(path)
         (work / "augmented.conf").write_text(
-            (ROOT / "conf/train_ecapa_small.conf").read_text() + "--telephone=true\n--corrupted-copies=2\n"
+            (ROOT / "conf/train_ecapa_small.conf").read_text() + "--telephone=true\n"
         )
     words = "--extractor", "train-ecapa", "--noise", work / "noise", "--train-config", work / "augmented.conf"
     show("train-ecapa, augmented", *results(work, "augmented", *DATA, *words))
@@ -63,10 +59,9 @@ def degrade(work, files):
 
 
 def robustness(work):
-    """Clean enrolment against a degraded test side. PLDA adapts to degraded training, or test, speech."""
-    for folder, files in ((work, sorted(EVAL.glob("*/*"))), (work / "domain", sorted(TRAIN.glob("*/*"))[::2])):
-        if not (folder / "telephone").exists():
-            degrade(folder, files)
+    """Clean enrolment against a degraded test side."""
+    if not (work / "telephone").exists():
+        degrade(work, sorted(EVAL.glob("*/*")))
     utts = [f"{path.parent.name}-{path.stem}" for path in sorted(EVAL.glob("*/*"))]
     lines = (
         f"{a} {b} {'target' if a[:4] == b[:4] else 'nontarget'}\n"
@@ -79,25 +74,10 @@ def robustness(work):
         for condition in ("noisy", "telephone"):
             test, row = work / f"{model}-{condition}", {}
             measure(STEPS / "extract_embeddings.sh", exp / "extractor", work / condition, test)
-            measure(STEPS / "extract_embeddings.sh", exp / "extractor", work / "domain" / condition, test / "domain")
-            measure(STEPS / "adapt_plda.sh", test / "domain", exp / "backends/plda", test / "other_speakers")
-            measure(STEPS / "adapt_plda.sh", test, exp / "backends/plda", test / "test_speakers")
-            for backend in (
-                *(exp / "backends" / name for name in ("cosine", "cosine_as-norm", "plda")),
-                test / "other_speakers",
-                test / "test_speakers",
-            ):
-                measure(
-                    STEPS / "score.sh",
-                    "--trials",
-                    work / "trials",
-                    "--enroll",
-                    exp / "embedding.scp",
-                    backend,
-                    test,
-                    test / "out",
-                )
-                row[backend.name] = round(100 * json.loads((test / "out/results.json").read_text())["eer"], 2)
+            for name in ("cosine", "cosine_as-norm", "plda", "plda_as-norm"):
+                trials = "--trials", work / "trials", "--enroll", exp / "embedding.scp"
+                measure(STEPS / "score.sh", *trials, exp / "backends" / name, test, test / "out")
+                row[name] = round(100 * json.loads((test / "out/results.json").read_text())["eer"], 2)
             print(model, condition, row, flush=True)
 
 
@@ -111,4 +91,4 @@ def int8(work):
 
 
 if __name__ == "__main__":
-    run_parts(ecapa, xvector, augmented, robustness, int8)
+    run_parts(ecapa, augmented, robustness, int8)
