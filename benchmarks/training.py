@@ -1,6 +1,6 @@
 """Networks trained on speechocean/train, on clean and on degraded trials.
 
-python -m benchmarks.training WORK [ecapa] [augmented] [robustness] [int8]
+python -m benchmarks.training WORK [ecapa] [robustness] [int8]
 """
 
 import json
@@ -16,27 +16,10 @@ from tests.peers.places import ROOT, SHARED
 from tests.support import cosine, vectors, write_audio
 
 DATA, STEPS = ("--train", TRAIN, "--data", EVAL), ROOT / "steps"
-# Clips cut from one recording stay on one side, so the test noise is really unseen.
-SOURCES = sorted({path.name.split("-")[1] for path in SHARED.glob("noise/*")})
-NOISES = [
-    [path for path in sorted(SHARED.glob("noise/*")) if path.name.split("-")[1] in SOURCES[half::2]] for half in (0, 1)
-]
 
 
 def ecapa(work):
     show("train-ecapa", *results(work, "ecapa", *DATA, "--extractor", "train-ecapa"))
-
-
-def augmented(work):
-    if not (work / "noise").exists():
-        (work / "noise").mkdir()
-        for path in NOISES[0]:
-            (work / "noise" / path.name).symlink_to(path)
-        (work / "augmented.conf").write_text(
-            (ROOT / "conf/train_ecapa_small.conf").read_text() + "--telephone=true\n"
-        )
-    words = "--extractor", "train-ecapa", "--noise", work / "noise", "--train-config", work / "augmented.conf"
-    show("train-ecapa, augmented", *results(work, "augmented", *DATA, *words))
 
 
 def degrade(work, files):
@@ -44,7 +27,7 @@ def degrade(work, files):
     rng = np.random.default_rng(0)
     noises = [
         soxr.resample(sound.mean(1), rate, 16000)
-        for sound, rate in (soundfile.read(path, always_2d=True) for path in NOISES[1])
+        for sound, rate in (soundfile.read(path, always_2d=True) for path in sorted(SHARED.glob("noise/*")))
     ]
     for path in files:
         speech, name = soundfile.read(path)[0], f"{path.parent.name}/{path.stem}.wav"
@@ -69,16 +52,15 @@ def robustness(work):
         for b in utts[index + 1 :]
     )
     (work / "trials").write_text("".join(lines))
-    for model in ("ecapa", "augmented"):
-        exp = work / "exp" / model
-        for condition in ("noisy", "telephone"):
-            test, row = work / f"{model}-{condition}", {}
-            measure(STEPS / "extract_embeddings.sh", exp / "extractor", work / condition, test)
-            for name in ("cosine", "cosine_as-norm", "plda", "plda_as-norm"):
-                trials = "--trials", work / "trials", "--enroll", exp / "embedding.scp"
-                measure(STEPS / "score.sh", *trials, exp / "backends" / name, test, test / "out")
-                row[name] = round(100 * json.loads((test / "out/results.json").read_text())["eer"], 2)
-            print(model, condition, row, flush=True)
+    exp = work / "exp/ecapa"
+    for condition in ("noisy", "telephone"):
+        test, row = work / f"ecapa-{condition}", {}
+        measure(STEPS / "extract_embeddings.sh", exp / "extractor", work / condition, test)
+        for name in ("cosine", "cosine_as-norm", "plda", "plda_as-norm"):
+            trials = "--trials", work / "trials", "--enroll", exp / "embedding.scp"
+            measure(STEPS / "score.sh", *trials, exp / "backends" / name, test, test / "out")
+            row[name] = round(100 * json.loads((test / "out/results.json").read_text())["eer"], 2)
+        print(condition, row, flush=True)
 
 
 def int8(work):
@@ -91,4 +73,4 @@ def int8(work):
 
 
 if __name__ == "__main__":
-    run_parts(ecapa, augmented, robustness, int8)
+    run_parts(ecapa, robustness, int8)

@@ -61,6 +61,13 @@ def published_ecapa():
     return published_ecapa()
 
 
+@pytest.fixture
+def brief_calibration(monkeypatch):
+    """Few clips are degraded, for tests whose own audio is clean."""
+    monkeypatch.setattr("voxstage.pipeline.calibration.MAX_SPEAKERS", 8)
+    monkeypatch.setattr("voxstage.pipeline.calibration.CLIPS", 24)
+
+
 def drop_lazy_modules():
     """Hypothesis looks into every loaded module, which makes SpeechBrain's lazy ones import what is not installed."""
     for name, module in list(sys.modules.items()):

@@ -159,8 +159,8 @@ def test_a_model_folder_and_its_fingerprint(tmp_path):
     model = voxstage.load(tmp_path, vad=True)
     assert model.fingerprint == "af287c2e7def11085a6c5bc6"
     assert model.embed([utterance(0, 0)], 16000).shape == (1, 4)
-    (tmp_path / "model.json").write_text(json.dumps(CARD | {"version": 2}))
-    with pytest.raises(voxstage.VoxstageError, match="version 2"):
+    (tmp_path / "model.json").write_text(json.dumps(CARD | {"version": 3}))
+    with pytest.raises(voxstage.VoxstageError, match="version 3"):
         voxstage.load(tmp_path)
 
 

@@ -140,7 +140,7 @@ def test_given_segments_counts_and_plda(shared, recordings, tmp_path):
 
 
 @pytest.mark.slow
-def test_enrolled_names(shared, recordings, campplus, tmp_path):
+def test_enrolled_names(shared, recordings, campplus, brief_calibration, tmp_path):
     store, known = voxstage.Store(tmp_path / "s", campplus), sorted(shared.glob("speechocean/eval/*"))[1]
     store.enroll("Ann Lee", sorted(known.iterdir())[:4])
     words = (

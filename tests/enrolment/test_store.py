@@ -119,7 +119,7 @@ def test_other_files_and_later_versions_are_left_alone(tmp_path):
 
 
 @pytest.mark.slow
-def test_real_voices(shared, campplus, tmp_path):
+def test_real_voices(shared, campplus, brief_calibration, tmp_path):
     store, folders = voxstage.Store(tmp_path / "s", campplus), sorted(shared.glob("speechocean/eval/*"))
     for folder in sorted(shared.glob("speechocean/train/*")):
         (tmp_path / "others" / folder.name).mkdir(parents=True)

@@ -118,7 +118,7 @@ def test_a_task_that_cannot_start_fails(cluster, launch, tmp_path):
 
 def test_the_whole_recipe_gives_the_vectors_of_run_pl(cluster, tmp_path):
     data = synthetic_folder(tmp_path / "audio", 4, 3)
-    options = "--nj", 3, "--num-gauss", 4
+    options = "--nj", 3, "--num-gauss", 4, "--augment", "false"
     # One thread for each job, as on the cluster. Other numbers of threads round differently, and EM carries that on.
     recipe(
         tmp_path / "local", data, *options, "--cmd", "run.pl --num-threads 1", "--stop-stage", 4, extractor="ivector"

@@ -31,8 +31,8 @@ def assert_equal_files(work, hand, *names):
     )
 
 
-def part(shared, name, folder, every):
-    for path in sorted((shared / name).rglob("*.flac"))[::every]:
+def part(shared, name, folder, every, count=None):
+    for path in sorted((shared / name).rglob("*.flac"))[::every][:count]:
         link = folder / path.relative_to(shared / name)
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(path)
@@ -62,7 +62,7 @@ def test_ecapa(shared, published_ecapa, tmp_path):
 def test_ivectors(shared, tmp_path):
     test, train = (
         part(shared, "chapters/eval", tmp_path / "eval", 6),
-        part(shared, "chapters/train", tmp_path / "train", 9),
+        part(shared, "chapters/train", tmp_path / "train", 7, 30),
     )
     recipe(tmp_path / "work", test, "--train", train, extractor="ivector")
     by_hand(
@@ -77,7 +77,8 @@ def test_ivectors(shared, tmp_path):
         steps/train_ivector_extractor.sh --fit-to-data true exp/full_ubm/final.ubm copies exp/extractor
         steps/extract_embeddings.sh exp/extractor {test} exp
         steps/extract_embeddings.sh exp/extractor train exp/train
-        steps/extract_embeddings.sh --average false exp/extractor copies exp/augmented
+        steps/make_features.sh exp/extractor copies
+        steps/extract_embeddings.sh --use-feats true --average false exp/extractor copies exp/augmented
         steps/choose_backend.sh --train exp/augmented exp exp
         steps/score.sh --compare exp/backends exp/backend exp exp
         steps/make_report.sh exp exp
@@ -87,7 +88,7 @@ def test_ivectors(shared, tmp_path):
 
 
 def test_languages(shared, tmp_path):
-    recipe(tmp_path / "work", shared / "languages", "--task", "lid", extractor="ivector")
+    recipe(tmp_path / "work", shared / "languages", "--task", "lid", "--augment", "false", extractor="ivector")
     by_hand(
         tmp_path / "hand",
         f"""

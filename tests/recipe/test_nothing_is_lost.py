@@ -228,9 +228,10 @@ def test_replaced_tables_and_exports_are_backed_up(tmp_path, audio):
     before = contents(mine)
     run("local/prepare_data.sh", audio, mine)
     assert contents(mine / ".backup/1") == before
-    for kind in ("ecapa", "xvector"):
-        run("voxstage", "export", RELEASED / kind, tmp_path / "model.onnx")
-    assert (tmp_path / ".backup/1/model.onnx").stat().st_size == (RELEASED / "ecapa.onnx").stat().st_size
+    run("voxstage", "export", RELEASED / "ecapa", tmp_path / "model.onnx")
+    first = (tmp_path / "model.onnx").read_bytes()
+    run("voxstage", "export", RELEASED / "xvector", tmp_path / "model.onnx")
+    assert (tmp_path / ".backup/1/model.onnx").read_bytes() == first
 
 
 def test_a_calibration_that_fails_keeps_its_work(tmp_path):

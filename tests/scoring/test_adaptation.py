@@ -1,6 +1,7 @@
 """A back end that was trained on speechocean, taken to LibriSpeech."""
 
 import json
+import shutil
 
 import pytest
 
@@ -31,15 +32,14 @@ def test_adapting_to_other_speakers_of_the_domain_helps(work, shared):
     assert eer_across_chapters(work / "adapted", exp) < 0.9 * eer_across_chapters(exp / "backends/plda", exp)
 
 
-def test_the_summary_says_whether_it_was_adapted(work, shared):
+def test_the_summary_says_whether_it_was_adapted(work, shared, tmp_path):
     assert "was adapted" in trained_elsewhere(work, shared, "--adapt", "true", "--backend", "plda").stdout
     assert json.loads((work / "exp/t/results.json").read_text())["held_out"] is False
     plain = trained_elsewhere(work, shared, "--adapt", "true", "--backend", "cosine").text
     assert "it was not adapted" in plain
     assert "was adapted" not in plain
-    refusal = recipe(
-        work, shared / "chapters/eval", "--adapt", "true", "--backend", work / "exp/t/backends/cosine", status=1
-    )
+    cosine = shutil.copytree(work / "exp/t/backends/cosine", tmp_path / "cosine")
+    refusal = recipe(work, shared / "chapters/eval", "--adapt", "true", "--backend", cosine, status=1)
     assert "cosine has nothing to adapt" in refusal.text
 
 

@@ -27,7 +27,7 @@ def results(work):
 def test_targets_from_one_recording_are_also_left_out(shared, tmp_path):
     chapters = shared / "chapters/eval"
     summary = recipe(tmp_path, chapters).stdout
-    chapter_of = {utt: audio.path.split("/")[-3:-1] for utt, audio in read_corpus(chapters).audio()}
+    chapter_of = {utt: audio.source.split("/")[-3:-1] for utt, audio in read_corpus(chapters).audio()}
     trials = [line.split() for line in (tmp_path / "exp/t/scores").read_text().splitlines()]
     kept = [
         (chapter_of[left][0] == chapter_of[right][0], float(score))
@@ -46,7 +46,7 @@ def test_targets_from_one_recording_are_also_left_out(shared, tmp_path):
 
 @pytest.mark.slow
 def test_back_ends_are_chosen_across_recordings_or_else_across_simulated_ones(shared, tmp_path):
-    data = synthetic_folder(tmp_path / "data", first=50)
+    data = synthetic_folder(tmp_path / "eval", first=50)
     assert (
         "--train across recordings"
         in recipe(tmp_path, data, "--train", shared / "chapters/eval", "--augment", "false").text

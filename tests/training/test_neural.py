@@ -78,7 +78,7 @@ def test_a_trained_network_separates_real_speakers_that_it_never_heard(shared, t
             "--train-config",
             conf(tmp_path, f"{settings} --max-steps={steps}"),
         )
-        plain = "--backend", "cosine", "--score-norm", "none"
+        plain = "--backend", "cosine", "--score-norm", "none", "--augment", "false"
         recipe(tmp_path, shared / "speechocean/eval", *words, *plain, extractor=f"train-{kind}")
         results.append(json.loads((tmp_path / "exp/t/results.json").read_text()))
     untrained, trained = results

@@ -10,12 +10,14 @@ from voxstage.speech.conditions import Conditions
 IMPOSTOR_SHARE = 0.01  # a score that more impostors than this reach does not show that two clips are of one person
 UNCONDITIONED_SHARE = 0.1  # the same, where the calibration does not say how low one person's own scores go
 SAME_AUDIO = 0.9999  # a cosine that only a copy reaches
+NEAR_COPY, SAME_CONDITIONS = 0.99, 0.01  # at another volume it reaches less, but measures the same to within this share
 
 
-def copy_in(others: Gallery, unit: Array) -> str | None:
+def copy_in(others: Gallery, unit: Array, conditions: Conditions) -> str | None:
     """Whose clip this one is a copy of, if anyone's."""
-    scores = others.scores(unit, "best")
-    return others.names[int(scores.argmax())] if scores.max() >= SAME_AUDIO else None
+    measures_alike = np.isclose(others.conditions, conditions, rtol=SAME_CONDITIONS).all(1)
+    copies = np.flatnonzero(others.vectors @ unit >= np.where(measures_alike, NEAR_COPY, SAME_AUDIO))
+    return others.names[np.searchsorted(others.firsts, copies[0], side="right") - 1] if len(copies) else None
 
 
 def doubt(

@@ -243,7 +243,7 @@ def _contradiction(
     assert clip.conditions
     twin = db.execute("SELECT speaker FROM clips WHERE audio = ?", (clip.audio,)).fetchone()
     others = _gallery(db, "speaker != ?", clip.speaker)
-    if owner := twin[0] if twin else others and copy_in(others, unit):
+    if owner := twin[0] if twin else others and copy_in(others, unit, clip.conditions):
         return f"is already enrolled as {owner}"
     own = _gallery(db, "speaker = ?", clip.speaker)
     return doubt(own, unit, clip.conditions, calibration, floor) if own else None

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from voxstage.corpus.datadir import TABLE_NAMES, Corpus, read_data_dir
 from voxstage.errors import require
 from voxstage.pipeline.data_dirs import prepare_tables
-from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin, read_bad_list
+from voxstage.pipeline.origin import BAD_LIST, Origin, read_bad_list
 from voxstage.pipeline.recording import Step, recorded
-from voxstage.pipeline.sources import Source, are_from_audio, estimate_hours, stored_sources
+from voxstage.pipeline.sources import STORED, Source, are_from_audio, estimate_hours, stored_sources
 from voxstage.training.augmentation import LITTLE_HOURS, speed_factors, with_copies
 
 
@@ -31,17 +31,15 @@ def augment_data(
         return _leave_empty(step, "")
     corpus = read_data_dir(data)
     step.reads_labels(data, corpus)
-    for name in (FEATS, VAD, ORIGIN, BAD_LIST):
-        step.reads(data / name)
+    step.reads(data / BAD_LIST)
     unreadable = read_bad_list(data)
     sources = [Source(utt, audio=audio) for utt, audio in corpus.audio() if utt not in unreadable]
     if augment == "true":
         require(bool(sources), f"augmentation needs audio, but {data} has none that can be read")
+    elif sources and (hours := estimate_hours(sources)) >= LITTLE_HOURS:
+        return _leave_empty(step, f"no augmented copies of {hours:.0f} hours")
     elif not sources or not _may_recompute(step, data, corpus):
         return _leave_empty(step, "no augmented copies, since the features are the data's own")
-    hours = estimate_hours(sources)
-    if augment == "auto" and hours >= LITTLE_HOURS:
-        return _leave_empty(step, f"no augmented copies of {hours:.0f} hours")
     corpus.utt2spk = {source.utt: corpus.utt2spk[source.utt] for source in sources}
     whole = with_copies(corpus, factors, sessions)
     prepare_tables(step, whole, None)
@@ -52,7 +50,9 @@ def _may_recompute(step: Step, data: Path, corpus: Corpus) -> bool:
     """Whether the data's features, if it has any, are those that its audio gives."""
     if not corpus.feats and Origin.read(data) is None:
         return True
-    return are_from_audio(data, corpus, stored_sources(data, corpus, step.context()), step.context())
+    stored = stored_sources(data, corpus, step.context())
+    step.reads(data, probe=STORED, reading=stored.reading)
+    return are_from_audio(data, corpus, stored, step.context())
 
 
 def _leave_empty(step: Step, summary: str) -> str:

@@ -43,11 +43,11 @@ def _module(hparams: Hyperparameters, name: str) -> Call | None:
 def _module_names(hparams: Hyperparameters) -> dict[str, str]:
     """What the file calls each of the three modules. One that may belong among them is never left out in silence."""
     listed = hparams.tree.get("modules")
-    entries = hparams.tree | (listed if isinstance(listed, dict) else {})
+    entries = [*hparams.tree.items(), *(listed.items() if isinstance(listed, dict) else [])]
     named = [name for name in NORMALISERS if _module(hparams, name)]
     suspects = [
         name
-        for name, value in entries.items()
+        for name, value in entries
         if isinstance(value, Call) and value.target.startswith(FEATURE_STEPS) and name not in (*MODULES, *AFTERWARDS)
     ]
     if "mean_var_norm" not in named[:1] and (others := [name for name in suspects if name not in named]):
