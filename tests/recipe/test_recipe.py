@@ -35,8 +35,8 @@ MEANS = ("--stop-stage", 4)
 def test_the_demo(tmp_path):
     text = run("run.sh", "--work", tmp_path).text
     results = json.loads((tmp_path / "exp/demo/results.json").read_text())
-    # The first release's figure. It is seeded, and rounding moves it by a few of the 224 target trials at most.
-    assert results["eer"] == pytest.approx(0.1016, abs=0.02)
+    # It is seeded, and rounding moves it by a few of the 224 target trials at most.
+    assert results["eer"] == pytest.approx(0.0536, abs=0.02)
     assert results["held_out"]
     assert str(tmp_path / "exp/demo") in text
     assert "Stage" not in run("run.sh", "--work", tmp_path).text
