@@ -107,9 +107,11 @@ def test_outside_what_was_calibrated_there_is_no_decision_but_a_cause(readers, c
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_calibrated", [True, False])
-def test_contradictions_and_noise_are_refused(shared, readers, calibrated, campplus, tmp_path, is_calibrated):
+def test_contradictions_and_noise_are_refused(shared, readers, calibrated, published_ecapa, tmp_path, is_calibrated):
+    """The calibrated store has CAM++, whose impostors score too high for any fixed floor."""
     path = shutil.copy(calibrated, tmp_path) if is_calibrated else tmp_path / "store"
-    store, (ann, bob, *_) = voxstage.Store(path, campplus), readers.values()
+    store = voxstage.Store(path, None if is_calibrated else published_ecapa)
+    ann, bob, *_ = readers.values()
     store.enroll("ann", [ann[0], ann[-1]])
     copy = write_audio(tmp_path / "quieter.wav", soundfile.read(ann[0])[0] / 2, subtype="FLOAT")
     refusals = [
@@ -127,6 +129,16 @@ def test_contradictions_and_noise_are_refused(shared, readers, calibrated, campp
         store.verify("ann", min(shared.glob("noise/*")))
     assert "--force true" in run("voxstage", "enroll", "--store", path, "ann", bob[0], status=1).text
     assert "1 new" in run("voxstage", "enroll", "--store", path, "--force", "ann", bob[0]).stdout
+
+
+def test_an_enrolled_persons_clip_under_another_name_needs_no_calibration(readers, campplus, tmp_path):
+    store = voxstage.Store(tmp_path / "store", campplus)
+    ann, bob, *_ = readers.values()
+    store.enroll("ann", ann[:2])
+    store.enroll("bob", bob[:2])
+    with pytest.raises(voxstage.VoxstageError, match="but like bob"):
+        store.enroll("ann", [bob[2]])
+    assert store.enroll("ann", [ann[-1]])["added"] == 1
 
 
 @pytest.mark.slow

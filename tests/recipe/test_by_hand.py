@@ -76,9 +76,9 @@ def test_ivectors(shared, tmp_path):
         steps/train_full_ubm.sh --fit-to-data true copies exp/diag_ubm exp/full_ubm
         steps/train_ivector_extractor.sh --fit-to-data true exp/full_ubm/final.ubm copies exp/extractor
         steps/extract_embeddings.sh exp/extractor {test} exp
-        steps/extract_embeddings.sh exp/extractor train exp/train
+        steps/extract_embeddings.sh --cache cache exp/extractor train exp/train
         steps/make_features.sh exp/extractor copies
-        steps/extract_embeddings.sh --use-feats true --average false exp/extractor copies exp/augmented
+        steps/extract_embeddings.sh --cache cache --use-feats true --average false exp/extractor copies exp/augmented
         steps/choose_backend.sh --train exp/augmented exp exp
         steps/score.sh --compare exp/backends exp/backend exp exp
         steps/make_report.sh exp exp

@@ -14,7 +14,7 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.enrolment.calibration import Calibration
-from voxstage.enrolment.contradictions import copy_in, doubt
+from voxstage.enrolment.contradictions import copy_in, doubt, rival_in
 from voxstage.enrolment.decisions import Decider, Gallery, Match
 from voxstage.errors import VoxstageError, require
 from voxstage.scoring.means import unit_length
@@ -246,4 +246,9 @@ def _contradiction(
     if owner := twin[0] if twin else others and copy_in(others, unit, clip.conditions):
         return f"is already enrolled as {owner}"
     own = _gallery(db, "speaker = ?", clip.speaker)
-    return doubt(own, unit, clip.conditions, calibration, floor) if own else None
+    if own is None:
+        return None
+    has_known_scale = floor > -1
+    if others and has_known_scale and (rival := rival_in(others, own, unit)):
+        return f"does not sound like the other clips of {clip.speaker}, but like {rival}"
+    return doubt(own, unit, clip.conditions, calibration, floor)
