@@ -67,8 +67,10 @@ def adaptation(work):
 
 def cohort(work):
     """AS-norm after a PLDA, with a cohort of its own training speakers and with one of others."""
-    exp = of_another_domain(work, "campplus", campplus())
-    measure(STEPS / "make_cohort.sh", exp / "domain", exp / "backends/plda", exp / "other_cohort")
+    results(work, "campplus", "--train", TRAIN, "--data", EVAL, "--extractor", campplus())
+    exp = work / "exp/campplus"
+    measure(STEPS / "extract_embeddings.sh", exp / "extractor", SHARED / "librispeech", exp / "others")
+    measure(STEPS / "make_cohort.sh", exp / "others", exp / "backends/plda", exp / "other_cohort")
     backends = "backends/plda", "backends/plda_as-norm", "other_cohort"
     print({backend: across_chapters(exp / backend, exp) for backend in backends})
 

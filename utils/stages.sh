@@ -57,7 +57,8 @@ stages_name_folders() {
   # A network makes its own copies, and a pretrained model needs none, so theirs are for a back end alone.
   makes_copies=$augment
   [[ -n $train || $extractor = ivector ]] || makes_copies=false
-  [[ $augment != auto || -z $pretrained ]] || makes_copies=false
+  # mfcc-stats cannot learn to see past an equaliser, so copies only blur its back end.
+  [[ $augment != auto || ( -z $pretrained && $extractor != mfcc-stats ) ]] || makes_copies=false
   use_copies
 }
 

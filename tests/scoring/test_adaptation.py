@@ -16,7 +16,7 @@ def work(tmp_path_factory):
 
 
 def trained_elsewhere(work, shared, *words, data="chapters/eval", **options):
-    return recipe(work, shared / data, "--train", shared / "speechocean/train", "--augment", "false", *words, **options)
+    return recipe(work, shared / data, "--train", shared / "speechocean/train", *words, **options)
 
 
 def eer_across_chapters(backend, exp):

@@ -31,7 +31,7 @@ def scores_in(path):
 @pytest.fixture(scope="module")
 def exp(shared, tmp_path_factory):
     work = tmp_path_factory.mktemp("scoring")
-    recipe(work, shared / "speechocean/eval", "--train", shared / "speechocean/train", "--augment", "false")
+    recipe(work, shared / "speechocean/eval", "--train", shared / "speechocean/train")
     return work / "exp/t"
 
 

@@ -47,12 +47,9 @@ def test_targets_from_one_recording_are_also_left_out(shared, tmp_path):
 @pytest.mark.slow
 def test_back_ends_are_chosen_across_recordings_or_else_across_simulated_ones(shared, tmp_path):
     data = synthetic_folder(tmp_path / "eval", first=50)
-    assert (
-        "--train across recordings"
-        in recipe(tmp_path, data, "--train", shared / "chapters/eval", "--augment", "false").text
-    )
+    assert "--train across recordings" in recipe(tmp_path, data, "--train", shared / "chapters/eval").text
     train = synthetic_folder(tmp_path / "train", 8, 3)
-    assert "--train across simulated sessions" in recipe(tmp_path, data, "--train", train).text
+    assert "--train across simulated sessions" in recipe(tmp_path, data, "--train", train, "--augment", "true").text
 
 
 def test_segments_and_folders_show_the_recording(tmp_path):

@@ -26,9 +26,9 @@ def test_copies_are_new_speakers_at_other_speeds_and_the_same_in_other_rooms(tmp
 
 
 @pytest.mark.slow
-def test_the_recipe_trains_on_copies_unless_told_not_to(tmp_path):
+def test_the_back_end_trains_on_copies_only_while_they_are_wanted(tmp_path):
     words = synthetic_folder(tmp_path / "eval", first=20), "--train", synthetic_folder(tmp_path / "train", 4, 3)
-    recipe(tmp_path, *words)
+    recipe(tmp_path, *words, "--augment", "true")
     exp = tmp_path / "exp/t"
     assert len(vectors(exp / "augmented/embedding.scp")) == 120
     assert len(vectors(exp / "train/embedding.scp")) == 12
