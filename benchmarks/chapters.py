@@ -1,13 +1,19 @@
 """Verification where the two clips of a target come from different recordings: LibriSpeech's chapters.
 
-python -m benchmarks.chapters WORK [pretrained] [statistics] [ivector] [ecapa] [xvector] [adaptation] [cohort]
+python -m benchmarks.chapters WORK [pretrained] [statistics] [ivector] [ecapa] [degraded_tests] [int8]
+    [xvector] [adaptation] [cohort]
 """
 
 import json
 
+import numpy as np
+import soundfile
+
+from benchmarks.conditions import degraded, noises
 from benchmarks.measure import campplus, measure, published_ecapa, run_parts
 from benchmarks.scoring import results
 from tests.peers.places import ROOT, SHARED
+from tests.support import cosine, table, vectors, write_audio
 
 TRAIN, EVAL, STEPS = SHARED / "chapters/train", SHARED / "chapters/eval", ROOT / "steps"
 
@@ -37,12 +43,36 @@ def ecapa(work):
     system(work, "train-ecapa", "train-ecapa")
 
 
+def degraded_tests(work):
+    """The network of the part `ecapa`, with a clean enrolment side and a degraded test side, across chapters."""
+    exp, sounds, rng = work / "exp/train-ecapa", noises(), np.random.default_rng(0)
+    for path in sorted(EVAL.rglob("*.flac")):
+        versions = degraded(soundfile.read(path)[0], sounds[rng.integers(len(sounds))], rng)
+        for name in ("noisy", "telephone"):
+            samples, rate = versions[name]
+            write_audio(work / name / path.relative_to(EVAL), samples.clip(-1, 1), rate)
+    speakers = table(exp / "utt2spk")
+    pairs = ((a, b) for a in speakers for b in speakers if a < b)
+    (trials := work / "trials").write_text("".join(f"{int(speakers[a] == speakers[b])} {a} {b}\n" for a, b in pairs))
+    for name in ("noisy", "telephone"):
+        measure(STEPS / "extract_embeddings.sh", exp / "extractor", work / name, test := exp / name)
+        sides = "--trials", trials, "--enroll", exp / "embedding.scp"
+        backends = "cosine", "cosine_as-norm", "plda_as-norm"
+        print(name, {kind: across_chapters(exp / "backends" / kind, test, *sides) for kind in backends}, flush=True)
+
+
+def int8(work):
+    results(work, "int8", "--data", EVAL, "--extractor", work / "exp/train-ecapa/extractor", "--precision", "int8")
+    exact, rough = (list(vectors(work / "exp" / tag / "embedding.scp").values()) for tag in ("train-ecapa", "int8"))
+    print(f"int8: the lowest cosine to float32 is {cosine(exact, rough).min():.5f}")
+
+
 def xvector(work):
     system(work, "train-xvector", "train-xvector")
 
 
-def across_chapters(backend, exp):
-    measure(STEPS / "score.sh", backend, exp, exp / "out")
+def across_chapters(backend, exp, *options):
+    measure(STEPS / "score.sh", *options, backend, exp, exp / "out")
     return f"{100 * json.loads((exp / 'out/results.json').read_text())['across_recordings']['eer']:.2f}"
 
 
@@ -76,4 +106,4 @@ def cohort(work):
 
 
 if __name__ == "__main__":
-    run_parts(pretrained, statistics, ivector, ecapa, xvector, adaptation, cohort)
+    run_parts(pretrained, statistics, ivector, ecapa, degraded_tests, int8, xvector, adaptation, cohort)

@@ -63,14 +63,17 @@ def degraded(speech, noise, rng):
     }
 
 
-def write_conditions(folder):
-    rng = np.random.default_rng(0)
+def noises():
     sounds = (soundfile.read(path, always_2d=True) for path in sorted(SHARED.glob("noise/*")))
-    noises = [soxr.resample(sound.mean(1), rate, RATE) for sound, rate in sounds]
+    return [soxr.resample(sound.mean(1), rate, RATE) for sound, rate in sounds]
+
+
+def write_conditions(folder):
+    rng, sounds = np.random.default_rng(0), noises()
     for speaker, files in speakers():
         for index, path in enumerate(files):
             speech = soundfile.read(path)[0][: 5 * RATE]
-            for name, (samples, rate) in degraded(speech, noises[rng.integers(len(noises))], rng).items():
+            for name, (samples, rate) in degraded(speech, sounds[rng.integers(len(sounds))], rng).items():
                 subtype = "ULAW" if name == "telephone" else "PCM_16"
                 write_audio(folder / name / speaker / f"{index}.wav", samples.clip(-1, 1), rate, subtype=subtype)
 

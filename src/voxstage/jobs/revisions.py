@@ -12,13 +12,13 @@ REVISIONS = {
     "audio_hashes": 1,  # users keep these with their models, so a change needs a new version of trained_on.json
     "vectors": 2,
     "conditions": 1,
-    "examples": 2,
+    "examples": 3,
     "posteriors": 1,
     "turns": 2,
     "diag_ubm": 2,
     "full_ubm": 2,
     "ivector_extractor": 2,
-    "network": 2,
+    "network": 3,
     "backends": 2,
     "steps": 2,  # all that a step computes anew each time that it runs: tables, means, scores and the report
 }

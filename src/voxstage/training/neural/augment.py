@@ -11,6 +11,7 @@ from voxstage.speech.effects import EQUALISER_BANDS, add_noise, another_session,
 # By MUSAN's folders: the range of signal-to-noise ratios in dB, and how many clips sound at once.
 NOISE_KINDS = {"noise": ((0, 15), (1, 1)), "music": ((5, 15), (1, 1)), "speech": ((13, 20), (3, 7))}
 MAX_RESPONSE_SECONDS = 2
+TELEPHONE_SHARE = 0.2  # of the synthetic sessions: a network without CMVN must have heard a missing band
 NATS_A_DECIBEL = np.log(10) / 10
 
 
@@ -41,7 +42,8 @@ class Corruptions:
             kinds.append("synthetic")
         kind = kinds[rng.integers(len(kinds))]
         if kind == "synthetic":
-            return another_session(samples, rate, rng)
+            samples = another_session(samples, rate, rng)
+            return telephone(samples, rate) if rng.random() < TELEPHONE_SHARE else samples
         if kind == "telephone":
             return telephone(samples, rate)
         if kind == "reverberation":
