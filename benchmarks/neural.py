@@ -33,20 +33,8 @@ def loop(peer, model):
 
 def ours(work, tag, model, *words, data=EVAL):
     shutil.rmtree(work / tag, ignore_errors=True)
-    return measure(
-        ROOT / "run.sh",
-        "--work",
-        work / tag,
-        "--tag",
-        "t",
-        "--data",
-        data,
-        "--extractor",
-        model,
-        "--stop-stage",
-        4,
-        *words,
-    )
+    places = "--work", work / tag, "--tag", "t", "--data", data
+    return measure(ROOT / "run.sh", *places, "--extractor", model, "--vad", "false", "--stop-stage", 4, *words)
 
 
 def as_on_the_hub(work):
