@@ -167,6 +167,12 @@ def test_cosine_gives_way_only_to_a_clear_and_steady_gain():
     assert choose([plain, unsteady, slight, clear]).backend is clear.backend
 
 
+def test_one_easy_fold_does_not_outweigh_a_clear_gain_in_the_others():
+    plain = Candidate(Backend(held_out_eer=0.096), (0.101, 0.045, 0.100, 0.135), 45)
+    trained = Candidate(Backend(kind="wccn", held_out_eer=0.059), (0.062, 0.051, 0.041, 0.079), 45)
+    assert choose([plain, trained]).backend is trained.backend
+
+
 def test_singletons_are_refused():
     with pytest.raises(VoxstageError, match="use cosine"):
         fit_backend("plda", np.eye(5, dtype=np.float32), np.arange(5))

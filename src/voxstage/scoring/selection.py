@@ -68,8 +68,14 @@ class Choice(NamedTuple):
     reason: str
 
 
+def _wins_most_folds(challenger: Candidate, holder: Candidate) -> bool:
+    """Not all of them: a fold has a dozen speakers, and may happen to hold only voices that cosine tells apart."""
+    wins = np.less(challenger.fold_eers, holder.fold_eers)
+    return bool(wins.mean() > 0.5)
+
+
 def choose(candidates: list[Candidate], network_held_out: int = 0, targets: Targets = Targets.ALL) -> Choice:
-    """The first is the simplest, and stands unless another is better in every fold and clearly so over all.
+    """The first is the simplest, and stands unless another is better in most folds and clearly so over all.
 
     `network_held_out` counts the speakers that a network's training kept aside, if those were the only fold.
     """
@@ -86,7 +92,7 @@ def choose(candidates: list[Candidate], network_held_out: int = 0, targets: Targ
     best = simplest.backend
     for other in candidates:
         other_eer = other.backend.held_out_eer
-        if other_eer is not None and other_eer < min(bar, eer) and np.less(other.fold_eers, simplest.fold_eers).all():
+        if other_eer is not None and other_eer < min(bar, eer) and _wins_most_folds(other, simplest):
             best, eer = other.backend, other_eer
     how = "chosen" if len(candidates) > 1 else "as asked"
     return Choice(best, f"{how}, with {100 * eer:.2f} % EER on held-out speakers of --train {targets}".strip())
