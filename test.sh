@@ -7,4 +7,5 @@ unset VOXSTAGE_PYTHON
 . ./path.sh
 voxstage_install "[test]"
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 # the workers share the cores
-exec "$VOXSTAGE_PYTHON" -m pytest -q -n auto --maxprocesses 8 --dist loadscope "$@"
+workers=$(($(env -u OMP_NUM_THREADS nproc) + 1))  # one more, since some tests mostly wait for a scheduler
+exec "$VOXSTAGE_PYTHON" -m pytest -q -n "$workers" --maxprocesses 8 --dist loadscope "$@"
