@@ -15,6 +15,7 @@ from voxstage.corpus.audio import Audio, check_channel, check_scale
 from voxstage.corpus.decoding import check_limits
 from voxstage.errors import BadAudio, VoxstageError
 from voxstage.extractors.registry import ModelOptions, find_model
+from voxstage.long_arrays import Series
 from voxstage.runtime.devices import resolve_device
 from voxstage.speech.detection import Detection, analyse
 from voxstage.speech.reader import SpeechReader
@@ -93,7 +94,7 @@ class Model:
 
         return self.embed_samples(clips())
 
-    def read(self, path: str | os.PathLike[str], channel: str = "") -> Array:
+    def read(self, path: str | os.PathLike[str], channel: str = "") -> Series:
         """An audio file's samples at the model's rate. The name is only ever a file's, never a command."""
         check_channel(channel)
         with SpeechReader() as reader:
@@ -106,11 +107,11 @@ class Model:
     def embed_files(self, paths: Iterable[str | os.PathLike[str]], channel: str = "") -> Array:
         return self.embed_samples((os.fspath(path), self.read(path, channel)) for path in paths)
 
-    def embed_samples(self, clips: Iterable[tuple[str, Array]]) -> Array:
+    def embed_samples(self, clips: Iterable[tuple[str, Series]]) -> Array:
         """For (name, samples at the model's rate). The name is for messages."""
         names = []
 
-        def inputs() -> Iterator[Array]:
+        def inputs() -> Iterator[Series]:
             for name, samples in clips:
                 names.append(name)
                 try:

@@ -93,4 +93,4 @@ def compute_embeddings(params: Params, wav_scp: str | os.PathLike[str], outdir: 
     with SpeechReader() as reader:
         for utt, audio in corpus.audio():
             samples, _ = reader.read_speech(audio, params.get("sample_rate", 16000))
-            write_npy(Path(outdir), utt, _through_modules(params, samples))
+            write_npy(Path(outdir), utt, _through_modules(params, samples[:]))

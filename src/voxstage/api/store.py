@@ -22,6 +22,7 @@ from voxstage.errors import BadAudio, Unusable, VoxstageError, require
 from voxstage.extractors.hub import pinned
 from voxstage.extractors.registry import ModelOptions
 from voxstage.jobs.options import Jobs
+from voxstage.long_arrays import blocks
 from voxstage.pipeline.calibration import calibration_samples
 from voxstage.pipeline.extraction import model_jobs
 from voxstage.pipeline.outcome import AudioOptions
@@ -103,7 +104,10 @@ class Store:
             conditions = measure_conditions(samples, rate)
         except Unusable as error:
             raise Unusable(f"{path}: {error}") from None
-        return Clip(name, hashlib.sha256(samples.data).hexdigest()[:24], len(samples) / rate, vector, conditions, path)
+        digest = hashlib.sha256()
+        for block in blocks(samples):
+            digest.update(block.data)
+        return Clip(name, digest.hexdigest()[:24], len(samples) / rate, vector, conditions, path)
 
     def enroll(self, name: str, paths: Iterable[AudioPath], *, force: bool = False) -> Enrolled:
         """All the clips or, if one is unusable, none. Without `force`, none if one seems to be another person's."""

@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -12,14 +14,16 @@ import numpy as np
 import soundfile
 import soxr
 
-from voxstage.arrays import Array
-from voxstage.corpus.decoding import blocks, open_sound
+from voxstage.arrays import Array, batches
+from voxstage.corpus.decoding import UNKNOWN_FRAMES, Sound, blocks, open_header, open_sound
 from voxstage.corpus.pipes import pipe_inputs
 from voxstage.errors import BadAudio, VoxstageError
+from voxstage.long_arrays import Series, collect
 
 MAX_OVERSHOOT = 0.5  # seconds that a segment may run past its recording, as in Kaldi
 TYPICAL_BYTES_PER_SECOND = 32_000
 MIX, ALL = "mix", "all"  # in place of a channel's number
+ARCHIVE_ENTRY = re.compile(r"(.+):([0-9]{1,18})")
 
 
 class Audio(NamedTuple):
@@ -31,15 +35,26 @@ class Audio(NamedTuple):
     end: float = -1.0  # -1: to the end
     channel: str = ""  # a number from 0, MIX, ALL, or "" for the one that has the speech
     effects: str = ""  # of an augmented copy, as utt2aug has them
+    offset: int | None = None  # in bytes, of a WAV inside an archive
 
     @classmethod
     def from_entry(cls, entry: str) -> Self:
         """From a wav.scp entry. Nothing else ever runs a command."""
-        return cls(entry[:-1].strip(), True) if entry.endswith("|") else cls(entry)
+        if entry.endswith("|"):
+            return cls(entry[:-1].strip(), True)
+        if entry[-1:].isdigit() and (match := ARCHIVE_ENTRY.fullmatch(entry)) and not os.path.isfile(entry):
+            return cls(match[1], offset=int(match[2]))
+        return cls(entry)
 
     @property
     def entry(self) -> str:
+        if self.offset is not None:
+            return f"{self.source}:{self.offset}"
         return f"{self.source} |" if self.piped else self.source
+
+    @property
+    def is_file(self) -> bool:
+        return not self.piped and self.offset is None
 
     def files(self) -> list[str]:
         """The path, or the files that the command is known to read."""
@@ -53,13 +68,12 @@ class Audio(NamedTuple):
         if self.end >= 0:
             return self.end - self.start
         files = [name for name in self.files() if os.path.isfile(name)]
-        for name in files:
-            try:
-                with soundfile.SoundFile(name) as sound:
-                    if 0 < sound.frames < 2**62:
-                        return float(max(sound.frames / sound.samplerate - self.start, 0))
-            except (soundfile.LibsndfileError, TypeError):
-                continue
+        if files and self.offset is not None:
+            return _entry_bytes(files[0], self.offset) / TYPICAL_BYTES_PER_SECOND
+        for sound in filter(None, map(open_header, files)):
+            with sound:
+                if sound.frames < UNKNOWN_FRAMES:
+                    return float(max(sound.frames / sound.samplerate - self.start, 0))
         return sum(Path(name).stat().st_size for name in files) / TYPICAL_BYTES_PER_SECOND or 5.0
 
 
@@ -68,14 +82,32 @@ def check_channel(channel: str) -> None:
         raise VoxstageError(f"--channel takes a number from 0, {MIX} or {ALL}, but got {channel!r}")
 
 
-def channel_count(audio: Audio) -> int:
-    """From the header, where that will do. What cannot be read counts as one, and is reported when it is used."""
-    if not audio.piped:
-        with suppress(soundfile.LibsndfileError, TypeError):
-            return int(soundfile.info(audio.source).channels)
+class Header(NamedTuple):
+    rate: int
+    channels: int
+    seconds: float
+
+
+def read_header(audio: Audio) -> Header | None:
+    """Of the whole recording, without decoding where that will do. None if it cannot be read."""
+
+    def of(sound: soundfile.SoundFile) -> Header:
+        return Header(sound.samplerate, sound.channels, sound.frames / sound.samplerate)
+
+    if audio.is_file and (sound := open_header(audio.source)):
+        with sound:
+            if sound.frames < UNKNOWN_FRAMES:
+                return of(sound)
     with AudioReader() as reader, suppress(BadAudio):
-        return reader.channels(audio)
-    return 1
+        return of(reader.open(audio).file)
+    return None
+
+
+def read_headers(recordings: Iterable[Audio]) -> list[Header | None]:
+    """Threads hide the delay of a network file system."""
+    with ThreadPoolExecutor(4) as pool:
+        parts = pool.map(lambda part: list(map(read_header, part)), batches(recordings, 16))
+        return [header for part in parts for header in part]
 
 
 class AudioReader:
@@ -83,8 +115,8 @@ class AudioReader:
 
     def __init__(self) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="voxstage-")
-        self._source: tuple[str, bool] | None = None
-        self._sound: soundfile.SoundFile | str = ""  # the recording, or why it cannot be read
+        self._source: tuple[str, bool, int | None] | None = None
+        self._sound: Sound | str = ""  # the recording, or why it cannot be read
 
     def __enter__(self) -> Self:
         return self
@@ -94,40 +126,60 @@ class AudioReader:
         self._scratch.cleanup()
 
     def seconds(self, audio: Audio) -> float:
-        sound = self._open(audio)
+        sound = self.open(audio).file
         first, last = _span(audio, sound.frames, sound.samplerate)
         return float((last - first) / sound.samplerate)
 
     def channels(self, audio: Audio) -> int:
-        return int(self._open(audio).channels)
+        return int(self.open(audio).file.channels)
 
-    def read(self, audio: Audio, rate: int) -> tuple[Array, list[str]]:
+    def read(self, audio: Audio, rate: int) -> tuple[Series, list[str]]:
         """Float32 samples in [-1, 1], and remarks on what was done to them. Unless it is named, of channel 0."""
-        sound = self._open(audio)
+        sound = self.open(audio)
         try:
-            return _read(sound, audio, rate), _remarks(sound, rate)
+            return collect(_read(sound.file, audio, rate)), [*sound.remarks, *_remarks(sound.file, rate)]
         except BadAudio as error:
             self._close()  # a decoder does not recover from a fault
             raise BadAudio(f"{audio.source}: {error}") from None
 
     def _close(self) -> None:
-        if isinstance(self._sound, soundfile.SoundFile):
-            self._sound.close()
+        if isinstance(self._sound, Sound):
+            self._sound.file.close()
         self._source = None
 
-    def _open(self, audio: Audio) -> soundfile.SoundFile:
-        if self._source != (audio.source, audio.piped):
+    def open(self, audio: Audio) -> Sound:
+        if self._source != (audio.source, audio.piped, audio.offset):
             self._close()
-            self._source = (audio.source, audio.piped)
+            self._source = (audio.source, audio.piped, audio.offset)
             scratch = Path(self._scratch.name)
             try:
-                path = run_pipe(audio.source, scratch / "piped") if audio.piped else Path(audio.source)
-                self._sound = open_sound(path, scratch / "decoded")
+                self._sound = open_sound(_as_file(audio, scratch / "whole"), scratch / "decoded")
             except (BadAudio, PermissionError) as error:
                 self._sound = f"{audio.entry}: {getattr(error, 'strerror', error)}"
         if isinstance(self._sound, str):
             raise BadAudio(self._sound)
         return self._sound
+
+
+def _as_file(audio: Audio, scratch: Path) -> Path:
+    if audio.piped:
+        return run_pipe(audio.source, scratch)
+    if audio.offset is None or not os.path.isfile(audio.source):
+        return Path(audio.source)
+    if not (left := _entry_bytes(audio.source, audio.offset)):
+        raise BadAudio("no WAV starts at that offset of the archive")
+    with open(audio.source, "rb") as archive, scratch.open("wb") as stream:
+        archive.seek(audio.offset)
+        while block := archive.read(min(left, 2**20)):
+            left -= stream.write(block)
+    return scratch
+
+
+def _entry_bytes(archive: str, offset: int) -> int:
+    """Of the WAV at this place in one of Kaldi's archives; 0 if there is none."""
+    with open(archive, "rb") as stream:
+        head = os.pread(stream.fileno(), 8, offset)
+    return 8 + int.from_bytes(head[4:], "little") if head.startswith(b"RIFF") else 0
 
 
 def run_pipe(command: str, output: Path) -> Path:
@@ -153,7 +205,7 @@ def _span(audio: Audio, frames: int, rate: int) -> tuple[int, int]:
     return round(audio.start * rate), frames if audio.end < 0 else min(round(audio.end * rate), frames)
 
 
-def _read(sound: soundfile.SoundFile, audio: Audio, rate: int) -> Array:
+def _read(sound: soundfile.SoundFile, audio: Audio, rate: int) -> Iterator[Array]:
     first, last = _span(audio, sound.frames, sound.samplerate)
     if audio.channel.isdigit() and int(audio.channel) >= sound.channels:
         raise BadAudio(f"there is no channel {audio.channel}: the file has {sound.channels}, counted from 0")
@@ -162,20 +214,16 @@ def _read(sound: soundfile.SoundFile, audio: Audio, rate: int) -> Array:
     except soundfile.LibsndfileError:
         raise BadAudio("the file is truncated or damaged") from None
     resampler = soxr.ResampleStream(sound.samplerate, rate, 1) if sound.samplerate != rate else None
-    # Untouched pages cost nothing, so a header that overstates the length does no harm.
-    samples = np.empty((last - first) * rate // sound.samplerate + 2, np.float32)
-    filled = consumed = 0
+    if last <= first:
+        yield np.zeros(0, np.float32)
+    consumed = 0
     for block in blocks(sound, last - first):
         mono = block.mean(1) if audio.channel == MIX else np.ascontiguousarray(block[:, int(audio.channel or 0)])
         if not np.isfinite(mono).all():
             raise BadAudio("the samples hold NaN or infinity")
+        check_scale(mono)
         consumed += len(block)
-        if resampler:
-            mono = resampler.resample_chunk(mono, last=consumed == last - first)
-        samples[filled : filled + len(mono)] = mono
-        filled += len(mono)
-    check_scale(samples[:filled])
-    return samples[:filled]
+        yield resampler.resample_chunk(mono, last=consumed == last - first) if resampler else mono
 
 
 def check_scale(samples: Array) -> None:

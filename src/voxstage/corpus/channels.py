@@ -1,18 +1,15 @@
 """`--channel all`: each channel of a recording as a recording of its own."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 
-from voxstage.corpus.audio import ALL, Audio, channel_count
+from voxstage.corpus.audio import ALL, Audio, read_headers
 from voxstage.corpus.datadir import Corpus, Segment
 from voxstage.errors import require
 
-READERS = 4
-
 
 def channel_counts(recordings: Iterable[Audio]) -> list[int]:
-    with ThreadPoolExecutor(READERS) as pool:
-        return list(pool.map(channel_count, recordings))
+    """What cannot be read counts as one, and is reported when it is used."""
+    return [header.channels if header else 1 for header in read_headers(recordings)]
 
 
 def channel_suffixes(count: int) -> list[str]:

@@ -68,7 +68,7 @@ class Diarizer:
                         except Unusable:
                             continue
                         used.append((start, end, index))
-                        yield prepared
+                        yield prepared[:]
                     self.tick(spans[-1][1])
 
         vectors = np.array(list(self.model.embed(inputs(), self.device)), np.float32).reshape(-1, self.model.dim)

@@ -8,13 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
-import numpy as np
-
 from voxstage.arrays import Array
 from voxstage.corpus.training_record import TrainingRecord
 from voxstage.errors import Unusable, VoxstageError, require
 from voxstage.features.frontend import FrontEnd
 from voxstage.keys import canonical, content_digest, digest
+from voxstage.long_arrays import Series, count_true, selected
 from voxstage.runtime.devices import Device, check_device
 from voxstage.speech.detection import NO_SPEECH, Detection
 
@@ -91,7 +90,7 @@ class Extractor(ABC):
     def dim(self) -> int: ...
 
     @abstractmethod
-    def embed(self, utterances: Iterable[Array], device: str) -> Iterator[Array]:
+    def embed(self, utterances: Iterable[Series], device: str) -> Iterator[Array]:
         """A (dim,) vector for each (frames, features) array from `prepare`, in order, each as if it came alone."""
 
     @property
@@ -118,7 +117,7 @@ class Extractor(ABC):
         """No part of the fingerprint: vectors with and without it may be compared."""
         return Detection.of(self.options.vad, has_own_vad=self.has_own_vad)
 
-    def prepare(self, features: Array, voiced: Array, detection: Detection = Detection.OFF) -> Array:
+    def prepare(self, features: Series, voiced: Series, detection: Detection = Detection.OFF) -> Series:
         """From stored features to the model's input. `detection` is what `voiced` was made with. Raises `Unusable`."""
         if len(features) < self.min_frames:
             raise Unusable(f"too short: {len(features)} frames, and the model needs {self.min_frames}")
@@ -126,11 +125,12 @@ class Extractor(ABC):
             raise VoxstageError(
                 f"the features have {features.shape[1]} columns, but the model takes {self.feature_dim}"
             )
-        if detection is not Detection.OFF and not voiced.any():
+        count = count_true(voiced)
+        if detection is not Detection.OFF and not count:
             raise Unusable(NO_SPEECH)
-        if detection is Detection.TRIM and not voiced.all():
-            features = features[voiced]
-            voiced = np.ones(len(features), bool)
+        if detection is Detection.TRIM and count < len(voiced):
+            features = selected(features, voiced)
+            voiced = selected(voiced, voiced)
         frames = self.front_end.finish(features, voiced)
         if len(frames) < self.min_frames:
             raise Unusable(f"too short: {len(frames)} voiced frames, and the model needs {self.min_frames}")

@@ -1,6 +1,8 @@
 """GE2E d-vectors from the published weights (`pretrained.pt`), with their makers' preparation of the audio."""
 
 import dataclasses
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from voxstage.extractors.checkpoints import load_with_torch
 from voxstage.extractors.neural import Network, NeuralExtractor
 from voxstage.features.frontend import FrontEnd
 from voxstage.features.waveform import Waveform
+from voxstage.long_arrays import Series, blocks, collect, mapped, spans
 from voxstage.speech.detection import Detection
 
 RATE, HOP, MELS, DIM = 16000, 160, 40, 256
@@ -20,17 +23,26 @@ QUIETEST_DBFS = -30
 VAD_SAMPLES = 480
 
 
-def speech_mask(blocks: Array, gain: float) -> Array:
-    """For (n, 480) blocks: WebRTC's strictest VAD, a majority over 8 blocks, and 3 blocks more on each side."""
+def speech_mask(frames: Iterable[Array], gain: float) -> Array:
+    """For frames of 480 samples: WebRTC's strictest VAD, a majority over 8 frames, and 3 frames more on each side."""
     import webrtcvad
 
     detector = webrtcvad.Vad(3)
     flags = [
-        detector.is_speech(np.round(block * np.float32(gain) * 32767).astype(np.int16).tobytes(), RATE)
-        for block in blocks
+        detector.is_speech(np.round(frame * np.float32(gain) * 32767).astype(np.int16).tobytes(), RATE)
+        for frame in frames
     ]
     majority = np.convolve(flags, np.ones(8))[4 : 4 + len(flags)] > 4
     return np.convolve(majority, np.ones(7))[3 : 3 + len(flags)] > 0
+
+
+def _trimmed(samples: Series, gain: float) -> Series:
+    def framed(part: Array) -> Array:
+        return part[: len(part) // VAD_SAMPLES * VAD_SAMPLES].reshape(-1, VAD_SAMPLES)
+
+    frames = collect(map(framed, blocks(samples, 4096 * VAD_SAMPLES)))
+    mask = speech_mask(chain.from_iterable(blocks(frames)), gain)
+    return collect(frames[span][mask[span]].reshape(-1, 1) for span in spans(frames))
 
 
 def window_starts(samples: int) -> range:
@@ -65,19 +77,15 @@ class Ge2eExtractor(NeuralExtractor):
     def has_own_vad(self) -> bool:
         return self.trims
 
-    def prepare(self, features: Array, voiced: Array, detection: Detection = Detection.OFF) -> Array:
-        samples = super().prepare(features, voiced, detection)[:, 0]
-        power = np.einsum("i,i", samples, samples, dtype=np.float64) / len(samples)
+    def prepare(self, features: Series, voiced: Series, detection: Detection = Detection.OFF) -> Series:
+        samples = super().prepare(features, voiced, detection)
+        power = sum(np.einsum("ij,ij", block, block, dtype=np.float64) for block in blocks(samples)) / len(samples)
         gain = max(1.0, 10 ** (QUIETEST_DBFS / 20) / np.sqrt(power))
         if self.trims:
-            blocks = samples[: len(samples) // VAD_SAMPLES * VAD_SAMPLES].reshape(-1, VAD_SAMPLES)
-            samples = blocks[speech_mask(blocks, gain)].reshape(-1)
+            samples = _trimmed(samples, gain)
             if len(samples) < self.min_frames:
                 raise Unusable("too short: under 0.25 s is left when the silences are trimmed")
-        else:
-            samples = samples.copy()
-        samples *= gain
-        return samples[:, None]
+        return mapped(samples, lambda block: np.asarray(block * gain, np.float32))
 
     def load(self, device: str) -> Network:
         import torch

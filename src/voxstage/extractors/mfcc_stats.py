@@ -10,6 +10,7 @@ from voxstage.corpus.training_record import NOTHING, TrainingRecord
 from voxstage.extractors.base import CommonOptions, Extractor, Family
 from voxstage.extractors.folder import read_card, write_card
 from voxstage.features.frontend import FrontEnd
+from voxstage.long_arrays import Series, blocks, column_means
 
 
 class MfccStats(Extractor):
@@ -35,10 +36,11 @@ class MfccStats(Extractor):
     def training_record(self) -> TrainingRecord:
         return NOTHING
 
-    def embed(self, utterances: Iterable[Array], device: str) -> Iterator[Array]:
+    def embed(self, utterances: Iterable[Series], device: str) -> Iterator[Array]:
         for frames in utterances:
-            cepstra = frames[:, self.columns].astype(np.float64)
-            yield np.concatenate([cepstra.mean(0), cepstra.std(0)]).astype(np.float32)
+            means = column_means(frames)
+            deviations = np.sqrt(sum(np.square(block - means).sum(0) for block in blocks(frames)) / len(frames))
+            yield np.concatenate([means[self.columns], deviations[self.columns]]).astype(np.float32)
 
 
 def write_mfcc_stats(folder: Path, front_end: FrontEnd, cepstra: int) -> None:

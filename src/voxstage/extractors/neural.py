@@ -10,6 +10,7 @@ import numpy as np
 from voxstage.arrays import Array, batches
 from voxstage.errors import VoxstageError
 from voxstage.extractors.base import Extractor
+from voxstage.long_arrays import Series, equal_parts
 
 Network = Callable[[list[Array]], Sequence[Array]]  # from (frames, features) arrays to their vectors
 GPU_BATCH_SECONDS = 2000
@@ -39,14 +40,14 @@ class NeuralExtractor(Extractor):
         shape = round(2 / self.front_end.seconds(1)), self.feature_dim
         return len(self.network("cpu")([np.random.default_rng(0).standard_normal(shape, np.float32) / 10])[0])
 
-    def embed(self, utterances: Iterable[Array], device: str) -> Iterator[Array]:
+    def embed(self, utterances: Iterable[Series], device: str) -> Iterator[Array]:
         longest = round(self.max_seconds / self.front_end.seconds(1))
         counts: deque[int] = deque()
 
         def chunks() -> Iterator[Array]:
             for frames in utterances:
                 counts.append(-(-len(frames) // longest))
-                yield from np.array_split(frames, counts[-1])
+                yield from (frames[part] for part in equal_parts(len(frames), counts[-1]))
 
         budget = 0 if device == "cpu" else GPU_BATCH_SECONDS / self.front_end.seconds(1)
         groups = ([chunk] for chunk in chunks()) if not budget else batches(chunks(), budget, len)

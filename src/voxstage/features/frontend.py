@@ -16,6 +16,7 @@ from voxstage.features.temporal import Deltas, ShiftedDeltas, SlidingCmvn
 from voxstage.features.vad import RECIPE_VAD, EnergyVad
 from voxstage.features.waveform import Waveform
 from voxstage.kaldi.options import read_options, write_options
+from voxstage.long_arrays import Series, column_means, count_true, mapped, selected
 
 PARTS = {
     part.__name__: part
@@ -36,7 +37,7 @@ class Analysis(Protocol):
     @property
     def dim(self) -> int: ...
 
-    def compute(self, samples: Array, seed: int = 0) -> tuple[Array, Array]:
+    def compute(self, samples: Series, seed: int = 0) -> tuple[Series, Array]:
         """(frames, dim) features, and each frame's log energy at the 16-bit scale."""
 
 
@@ -77,7 +78,7 @@ class FrontEnd:
             )
         return self.analysis
 
-    def analyse(self, samples: Array, utt: str = "") -> tuple[Array, Array]:
+    def analyse(self, samples: Series, utt: str = "") -> tuple[Series, Series]:
         """The raw features and the voicing decisions. Dither, if there is any, is seeded by the utterance id."""
         features, energy = self.need_analysis().compute(samples, zlib.crc32(utt.encode()))
         voiced = self.vad.decide(energy)
@@ -86,10 +87,10 @@ class FrontEnd:
     def seconds(self, frames: int) -> float:
         return frames * self.analysis.shift / self.analysis.rate if self.analysis else frames / 100
 
-    def finish(self, features: Array, voiced: Array) -> Array:
+    def finish(self, features: Series, voiced: Series) -> Series:
         if not len(features):
             raise Unusable("too short: not one whole frame")
-        if not voiced.any():
+        if not count_true(voiced):
             raise Unusable("silent: no voiced frames")
         if self.deltas:
             features = self.deltas.apply(features)
@@ -98,11 +99,13 @@ class FrontEnd:
         if self.sdc:
             features = self.sdc.apply(features)
         if self.voiced_only:
-            features = features[voiced]
+            features = selected(features, voiced)
         if self.utterance_mean:
-            features = features - features.mean(0, dtype=np.float64).astype(np.float32)
+            means = column_means(features).astype(np.float32)
+            features = mapped(features, lambda block: block - means)
         if self.level_mean:
-            features = features - np.float32(features.mean(dtype=np.float64))
+            level = np.float32(column_means(features).mean())
+            features = mapped(features, lambda block: block - level)
         return features
 
     def overridden(self, vad: str, cmvn: str) -> Self:

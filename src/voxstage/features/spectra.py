@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from voxstage.arrays import Array
 from voxstage.errors import VoxstageError, require
+from voxstage.long_arrays import Series, collect, column_means, mapped
 
 EPSILON = np.finfo(np.float32).eps
 INT16_SCALE = 32768.0
@@ -17,7 +18,7 @@ BLOCK = 256  # frames at a time: their spectra stay in the cache
 WINDOWS = ("povey", "hamming", "hanning", "rectangular", "sine", "blackman")
 
 
-def frame_blocks(samples: Array, count: int, first: int, size: int, shift: int, padding: str) -> Iterator[Array]:
+def frame_blocks(samples: Series, count: int, first: int, size: int, shift: int, padding: str) -> Iterator[Array]:
     """`count` frames in (n, size) blocks, from sample `first`. Beyond the ends is a "mirror" image, or "zeros"."""
     for done in range(0, count, BLOCK):
         start = first + done * shift
@@ -28,7 +29,9 @@ def frame_blocks(samples: Array, count: int, first: int, size: int, shift: int, 
             span = np.pad(samples[max(start, 0) : stop], (max(-start, 0), max(stop - len(samples), 0)))
         else:
             places = np.arange(start, stop) % (2 * len(samples))
-            span = samples[np.minimum(places, 2 * len(samples) - 1 - places)]
+            places = np.minimum(places, 2 * len(samples) - 1 - places)
+            lowest = places.min()
+            span = samples[lowest : places.max() + 1][places - lowest]
         yield sliding_window_view(span, size)[::shift]
 
 
@@ -127,22 +130,29 @@ class Fbank:
             return max(0, 1 + (samples - self.size) // self.shift)
         return (samples + self.shift // 2) // self.shift
 
-    def compute(self, samples: Array, seed: int = 0) -> tuple[Array, Array]:
+    def compute(self, samples: Series, seed: int = 0) -> tuple[Series, Array]:
         """(frames, dim) features of samples in [-1, 1], and the (frames,) log energy that the VAD looks at."""
         count = self.frames(len(samples))
-        features, energy = np.empty((count, self.dim), np.float32), np.empty(count, np.float32)
+        energy = np.empty(count, np.float32)
+        if not count:
+            return np.empty((0, self.dim), np.float32), energy
         first = 0 if self.snip_edges else self.shift // 2 - self.size // 2
         rng = np.random.default_rng(seed) if self.dither else None
-        for index, block in enumerate(frame_blocks(samples, count, first, self.size, self.shift, "mirror")):
-            rows = slice(index * BLOCK, (index + 1) * BLOCK)
-            frames = block * np.float32(self.sample_scale)
-            if rng:
-                frames += self.dither * rng.standard_normal(frames.shape, np.float32)
-            mel, energy[rows] = self._analyse(frames)
-            features[rows] = self._from_mel(mel, energy[rows])
-        energy = self._vad_energy(features, energy)
-        if self.subtract_mean and count:
-            features -= features.mean(0, dtype=np.float64).astype(np.float32)
+
+        def parts() -> Iterator[Array]:
+            for index, block in enumerate(frame_blocks(samples, count, first, self.size, self.shift, "mirror")):
+                frames = block * np.float32(self.sample_scale)
+                if rng:
+                    frames += self.dither * rng.standard_normal(frames.shape, np.float32)
+                mel, frame_energy = self._analyse(frames)
+                part = self._from_mel(mel, frame_energy)
+                energy[index * BLOCK : (index + 1) * BLOCK] = self._vad_energy(part, frame_energy)
+                yield part
+
+        features = collect(parts())
+        if self.subtract_mean:
+            mean = column_means(features).astype(np.float32)
+            features = mapped(features, lambda block: block - mean)
         return features, energy
 
     def _analyse(self, frames: Array) -> tuple[Array, Array]:

@@ -7,8 +7,9 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.errors import require
-from voxstage.features.spectra import BLOCK, frame_blocks, power_spectrum
+from voxstage.features.spectra import frame_blocks, power_spectrum
 from voxstage.features.waveform import frame_energies
+from voxstage.long_arrays import Series, blocks, collect, mapped
 
 RANGE_DB = 80
 
@@ -45,16 +46,15 @@ class SpeechBrainFbank:
     def dim(self) -> int:
         return self.n_mels
 
-    def compute(self, samples: Array, seed: int = 0) -> tuple[Array, Array]:
+    def compute(self, samples: Series, seed: int = 0) -> tuple[Series, Array]:
         count = 1 + (len(samples) - self.n_fft % 2) // self.shift if len(samples) else 0
-        features, (window, filters) = np.empty((count, self.dim), np.float32), _tables(self)
-        for index, block in enumerate(
-            frame_blocks(samples, count, -(self.n_fft // 2), self.n_fft, self.shift, "zeros")
-        ):
-            features[index * BLOCK : (index + 1) * BLOCK] = 10 * np.log10(
-                np.maximum(power_spectrum(block * window) @ filters, 1e-10)
-            )
-        np.maximum(features, features.max(initial=-np.inf) - RANGE_DB, out=features)
+        if not count:
+            return np.empty((0, self.dim), np.float32), np.empty(0, np.float32)
+        window, filters = _tables(self)
+        frames = frame_blocks(samples, count, -(self.n_fft // 2), self.n_fft, self.shift, "zeros")
+        decibels = collect(10 * np.log10(np.maximum(power_spectrum(part * window) @ filters, 1e-10)) for part in frames)
+        floor = max(block.max() for block in blocks(decibels)) - RANGE_DB
+        features = mapped(decibels, lambda block: np.maximum(block, floor))
         return features, frame_energies(samples, count, -(self.size // 2), self.size, self.shift)
 
 

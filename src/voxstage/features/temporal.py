@@ -6,6 +6,7 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.errors import require
+from voxstage.long_arrays import Series, collect, mapped, spans
 
 BLOCK = 2**15  # frames at a time, so that the float64 sums of a long recording stay small
 
@@ -20,19 +21,18 @@ class SlidingCmvn:
     def __post_init__(self) -> None:
         require(min(self.cmn_window, self.min_cmn_window) > 0, "--cmn-window and --min-cmn-window must be above 0")
 
-    def apply(self, features: Array) -> Array:
-        result = np.empty_like(features)
-        for first in range(0, len(features), BLOCK):
-            rows = slice(first, min(first + BLOCK, len(features)))
-            start, stop = self._windows(np.arange(rows.start, rows.stop), len(features))
-            span = features[start.min() : stop.max()].astype(np.float64)
-            start, stop = start - start.min(), stop - start.min()
-            mean = _window_means(span, start, stop)
-            block = features[rows] - mean
-            if self.norm_vars:
-                block /= np.sqrt(np.maximum(_window_means(span**2, start, stop) - mean**2, 1e-10))
-            result[rows] = block
-        return result
+    def apply(self, features: Series) -> Series:
+        return collect(self._normalised(features, rows) for rows in spans(features, BLOCK))
+
+    def _normalised(self, features: Series, rows: slice) -> Array:
+        start, stop = self._windows(np.arange(rows.start, rows.stop), len(features))
+        span = features[start.min() : stop.max()].astype(np.float64)
+        start, stop = start - start.min(), stop - start.min()
+        mean = _window_means(span, start, stop)
+        block = features[rows] - mean
+        if self.norm_vars:
+            block /= np.sqrt(np.maximum(_window_means(span**2, start, stop) - mean**2, 1e-10))
+        return np.asarray(block, features.dtype)
 
     def _windows(self, frame: Array, count: int) -> tuple[Array, Array]:
         """A window that would cross an end of the utterance is moved inside it."""
@@ -80,7 +80,10 @@ class Deltas:
     def factor(self) -> int:
         return self.delta_order + 1
 
-    def apply(self, features: Array) -> Array:
+    def apply(self, features: Series) -> Series:
+        return mapped(features, self._widened, self.delta_order * self.delta_window)
+
+    def _widened(self, features: Array) -> Array:
         taps, blocks = np.ones(1), [features]
         for _ in range(self.delta_order):
             taps = np.convolve(taps, _slope(self.delta_window))
@@ -98,7 +101,10 @@ class ShiftedDeltas:
     def factor(self) -> int:
         return self.num_blocks + 1
 
-    def apply(self, features: Array) -> Array:
+    def apply(self, features: Series) -> Series:
+        return mapped(features, self._widened, self.delta_window + self.num_blocks * self.block_shift)
+
+    def _widened(self, features: Array) -> Array:
         shifts = range(0, self.num_blocks * self.block_shift, self.block_shift)
         deltas = _filter(features, _slope(self.delta_window), shifts[-1])
         return np.hstack([features, *(deltas[shift : shift + len(features)] for shift in shifts)])

@@ -6,6 +6,7 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.errors import require
+from voxstage.long_arrays import mapped
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,11 @@ class EnergyVad:
         if not count:
             return np.zeros(0, bool)
         threshold = self.vad_energy_threshold + self.vad_energy_mean_scale * log_energy.mean(dtype=np.float64)
-        loud = np.concatenate([[0], np.cumsum(log_energy > threshold)])
+        return np.asarray(mapped(log_energy, lambda part: self._vote(part > threshold), self.vad_frames_context))
+
+    def _vote(self, is_loud: Array) -> Array:
+        count = len(is_loud)
+        loud = np.concatenate([[0], np.cumsum(is_loud)])
         frame = np.arange(count)
         start = np.maximum(frame - self.vad_frames_context, 0)
         stop = np.minimum(frame + self.vad_frames_context + 1, count)

@@ -12,7 +12,7 @@ from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 from voxstage.errors import VoxstageError, some
 from voxstage.jobs.cache import Cache
 from voxstage.jobs.job import Job
-from voxstage.jobs.journal import Entry, Journal, read_entries
+from voxstage.jobs.journal import Entry, Journal, Payload, read_entries
 from voxstage.jobs.options import Jobs
 from voxstage.jobs.shards import FILE_SYSTEM_WAIT, Progress, discard_plans, run_shards
 
@@ -31,7 +31,7 @@ class Context:
 
 class Result(NamedTuple):
     key: str
-    payload: bytes = b""  # empty if the item can have no result, as silence has no vector
+    payload: Payload = b""  # empty if the item can have no result, as silence has no vector
     length: int = 0
     note: str = ""
     audio_hash: int = 0

@@ -15,14 +15,16 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self
 
 from voxstage.stamps import stamp_of
 
 SYNC_SECONDS = 1.0  # the most work that a crash can cost a job, beyond the batch in hand
+PART_BYTES = 2**23
 SUFFIXES = (".index", ".ark", ".checked")
 # The time of the run, so that names sort by age; the step that it was written for; the job; and a random part.
 ARCHIVE_NAME = re.compile(r"[0-9a-f]{16}-(?P<owner>[0-9a-f]{8})\.\d+\.[0-9a-f]{8}\.ark")
+Payload = bytes | Iterator[bytes]  # whole, or in parts
 
 
 class Entry(NamedTuple):
@@ -67,6 +69,12 @@ def _note_checked(archive: Path, stamps: list[str], damaged: list[int]) -> None:
         archive.with_suffix(".checked").write_text(json.dumps({"stamps": stamps, "damaged": damaged}))
 
 
+def _parts(stream: BinaryIO, entry: Entry) -> Iterator[bytes]:
+    stream.seek(entry.offset)
+    for done in range(0, entry.size, PART_BYTES):
+        yield stream.read(min(PART_BYTES, entry.size - done))
+
+
 def _damaged_offsets(archive: Path) -> set[int]:
     """The entries whose bytes do not have their checksum. The archive is read only if its stamp has changed."""
     stamps = _stamps(archive)
@@ -77,8 +85,10 @@ def _damaged_offsets(archive: Path) -> set[int]:
     damaged = []
     with archive.open("rb") as stream:
         for _, entry, checksum in _lines(archive, None):
-            stream.seek(entry.offset)
-            if zlib.crc32(stream.read(entry.size)) != checksum:
+            found = 0
+            for part in _parts(stream, entry):
+                found = zlib.crc32(part, found)
+            if found != checksum:
                 damaged.append(entry.offset)
     _note_checked(archive, stamps, damaged)
     return set(damaged)
@@ -112,12 +122,16 @@ def entries_at(archive: Path, offsets: Container[int]) -> list[tuple[str, Entry]
     return [(key, entry) for key, entry, _ in lines if entry.offset in offsets or not entry.size]
 
 
-def payloads(entries: Iterable[Entry]) -> Iterator[bytes]:
+def payloads_in_parts(entries: Iterable[Entry]) -> Iterator[Iterator[bytes]]:
+    """Each must be used up before the next is taken."""
     for archive, run in groupby(entries, lambda entry: entry.archive):
         with open(archive, "rb") as stream:
             for entry in run:
-                stream.seek(entry.offset)
-                yield stream.read(entry.size)
+                yield _parts(stream, entry)
+
+
+def payloads(entries: Iterable[Entry]) -> Iterator[bytes]:
+    return map(b"".join, payloads_in_parts(entries))
 
 
 class Journal:
@@ -140,14 +154,17 @@ class Journal:
         if failure is None:
             _note_checked(self.path, _stamps(self.path), [])
 
-    def add(self, key: str, payload: bytes, length: int = 0, note: str = "", audio_hash: int = 0) -> int:
+    def add(self, key: str, payload: Payload, length: int = 0, note: str = "", audio_hash: int = 0) -> int:
         """Returns the payload's offset."""
         if payload:
             self._archive.write(f"{key} ".encode())
         offset = self._archive.tell()
-        self._archive.write(payload)
+        size = checksum = 0
+        for part in [payload] if isinstance(payload, bytes) else payload:
+            size += self._archive.write(part)
+            checksum = zlib.crc32(part, checksum)
         note = " ".join(note.split())
-        fields = key, offset, len(payload), length, audio_hash, zlib.crc32(payload), note
+        fields = key, offset, size, length, audio_hash, checksum, note
         self._waiting.append("\t".join(map(str, fields)) + "\n")
         if time.monotonic() - self._synced > SYNC_SECONDS:
             self._sync()

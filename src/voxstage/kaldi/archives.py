@@ -5,9 +5,10 @@ an scp file and misread some text, so all reading goes through here.
 """
 
 import io
+import math
 import re
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +21,7 @@ from voxstage.errors import VoxstageError
 from voxstage.files import atomic, write_lines
 from voxstage.kaldi.objects import Reader
 from voxstage.kaldi.tables import TableError, read_keyed
+from voxstage.long_arrays import MEMORY_BYTES, LongArray, Series, blocks
 
 PACKED_HEADER = struct.Struct("<6xffii")
 LOCATION = re.compile(r"(?P<path>.+?)(?::(?P<offset>\d{1,18}))?(?:\[(?P<range>[\d:,]+)\])?", re.DOTALL)
@@ -34,6 +36,14 @@ def encode(values: Array, *, text: bool = False) -> bytes:
     stream = io.BytesIO()
     write_array(stream, values)
     return stream.getvalue()
+
+
+def encode_in_parts(values: Series) -> Iterator[bytes]:
+    """The bytes of `encode`, never all in memory."""
+    kind = b"\0BFM " if len(values.shape) == 2 else b"\0BFV "
+    yield kind + b"".join(struct.pack("<bi", 4, size) for size in values.shape)
+    for block in blocks(values):
+        yield block.astype("<f4", copy=False).tobytes()
 
 
 def encode_packed(matrix: Array) -> bytes:
@@ -98,6 +108,19 @@ class Loader:
         if not np.isfinite(values).all():
             raise reader.error("the entry holds NaN or infinity")
         return values.astype(np.float32, copy=False)
+
+    def load_series(self, key: str, location: str) -> Series:
+        """A long entry of plain floats stays in its archive."""
+        reader, ranges = self._seek(key, location)
+        kind, shape = reader.header() if reader.binary and not ranges else ("", ())
+        if kind not in ("FM", "FV") or 4 * math.prod(shape) <= MEMORY_BYTES:
+            return self.load(key, location)
+        values = LongArray(open(reader.stream.name, "rb"), shape, "<f4", reader.stream.tell())  # noqa: SIM115
+        if reader.stream.tell() + values.nbytes > reader.size:
+            raise reader.error("the file ends too soon (truncated?)")
+        if not all(np.isfinite(block).all() for block in blocks(values)):
+            raise reader.error("the entry holds NaN or infinity")
+        return values
 
     def shape(self, key: str, location: str) -> tuple[int, ...]:
         reader, ranges = self._seek(key, location)

@@ -15,7 +15,7 @@ from voxstage.errors import VoxstageError
 from voxstage.files import DRAFTS, atomic
 from voxstage.jobs.cache import MARK, PRIVATE, SHARED, Cache, owner_of
 from voxstage.jobs.cached_map import Context
-from voxstage.jobs.journal import ARCHIVE_NAME, SUFFIXES, Journal, entries_at, payloads, read_entries
+from voxstage.jobs.journal import ARCHIVE_NAME, SUFFIXES, Journal, entries_at, payloads_in_parts, read_entries
 from voxstage.jobs.records import RECORDS, Phase, Record
 from voxstage.keys import content_digest
 from voxstage.pipeline.features import FIT, FITS
@@ -187,8 +187,8 @@ def _compact(archive: Path, offsets: set[int]) -> dict[tuple[str, int], str]:
     entries = entries_at(archive, offsets)
     moved = {}
     with Journal(archive.parent, archive.name.rsplit(".", 2)[0]) as journal:
-        for (key, entry), payload in zip(entries, payloads(entry for _, entry in entries), strict=True):
-            offset = journal.add(key, payload, entry.length, entry.note, entry.audio_hash)
+        for (key, entry), payload in zip(entries, payloads_in_parts(entry for _, entry in entries), strict=True):
+            offset = journal.add(key, payload if entry.size else b"", entry.length, entry.note, entry.audio_hash)
             moved[archive.name, entry.offset] = f"{journal.path}:{offset}"
     return moved
 

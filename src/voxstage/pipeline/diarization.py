@@ -162,7 +162,7 @@ def _write_data_dir(
             # An enrolled person is the same everywhere, but speaker 1 of two recordings is not one person.
             speaker, stem = (label, f"{label}-{name}") if label in named else (f"{name}-{label}",) * 2
             utt = f"{stem}-{round(1000 * start):08}-{round(1000 * end):08}"
-            corpus.wav[name] = audio.entry if audio.piped else as_entry(audio.source)
+            corpus.wav[name] = audio.entry if audio.piped else as_entry(audio.entry)
             corpus.segments[utt] = Segment(name, start, end, audio.channel if audio.channel.isdigit() else "")
             corpus.utt2spk[utt] = speaker
             corpus.utt2labeller[utt] = "diarization"

@@ -128,7 +128,7 @@ class _Diarization(Computation[_Item]):
         def read(start: float, end: float, rate: int) -> Array:
             samples, notes = reader.read(audio._replace(start=start, end=end), rate)
             remarks.update(notes)
-            return samples
+            return samples[:]
 
         def tick(reached: float) -> None:
             nonlocal ticked

@@ -155,7 +155,8 @@ class AudioContents:
 
     def recording(self, audio: Audio) -> Content:
         if not audio.piped:
-            return self._files[audio.source]
+            file = self._files[audio.source]
+            return file if audio.offset is None else Content(digest(file.key, audio.offset), file.stamp)
         if audio.source not in self._pipes:
             inputs = pipe_inputs(audio.source)
             gone = Content(FAILED, UNREADABLE_STAMP)

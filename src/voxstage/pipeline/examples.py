@@ -19,6 +19,7 @@ from voxstage.jobs.journal import Entry
 from voxstage.jobs.revisions import REVISIONS
 from voxstage.kaldi.archives import encode_packed
 from voxstage.keys import digest, key_of
+from voxstage.long_arrays import Series, count_true
 from voxstage.pipeline.reader import FeatureReader
 from voxstage.pipeline.sources import Source, estimate_seconds
 from voxstage.speech.effects import change_speed
@@ -130,34 +131,34 @@ class _Augmentation(Computation[_Utterance]):
     def _read_sound(self, reader: AudioReader, path: str, seconds: float, share: float) -> Array:
         spare = reader.seconds(Audio(path)) - seconds
         audio = Audio(path, start=share * spare, end=share * spare + seconds) if spare > 0 else Audio(path)
-        return reader.read(audio, self.front_end.need_analysis().rate)[0]
+        return reader.read(audio, self.front_end.need_analysis().rate)[0][:]
 
     def _variants(
         self, item: _Utterance, reader: FeatureReader, corruptions: Corruptions
-    ) -> Iterator[tuple[Array, Array]]:
+    ) -> Iterator[tuple[Series, Series]]:
         """The features and the voicing of each."""
         if not item.source.audio:
             yield reader.read(item.source)[:2]
             return
-        original, _ = reader.samples(item.source)
+        original = reader.samples(item.source)[0][:]
         for speed, copy in item.variants:
             name = f"{item.source.utt}-{speed}-{copy}"
             samples = change_speed(original, self.speeds[speed]) if len(original) else original
             features, voiced = self.front_end.analyse(samples, name)
-            if copy and voiced.any():  # the clean audio says where the speech is
+            if copy and count_true(voiced):  # the clean audio says where the speech is
                 rng = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
                 corrupted = corruptions.apply(samples, self.front_end.need_analysis().rate, rng)
                 features, _ = self.front_end.analyse(corrupted, name)
             yield features, voiced
 
-    def _example(self, key: str, features: Array, voiced: Array) -> Result:
+    def _example(self, key: str, features: Series, voiced: Series) -> Result:
         try:
             frames = self.front_end.finish(features, voiced)
         except Unusable as error:
             return Result(key, note=str(error))
         if len(frames) < MIN_FRAMES:
             return Result(key, note="too short")
-        return Result(key, encode_packed(frames), len(frames))
+        return Result(key, encode_packed(frames[:]), len(frames))
 
 
 class _Place(NamedTuple):

@@ -22,6 +22,7 @@ from voxstage.jobs.options import Jobs
 from voxstage.jobs.revisions import REVISIONS
 from voxstage.kaldi.archives import encode
 from voxstage.keys import digest
+from voxstage.long_arrays import Series, count_true
 from voxstage.pipeline.origin import VAD, Origin, check_feature_options
 from voxstage.pipeline.outcome import Outcome
 from voxstage.pipeline.reader import FeatureReader
@@ -77,7 +78,7 @@ class Extraction(Computation[Source]):
         waiting: deque[_Waiting] = deque()
         rejected: list[Result | Failure] = []
 
-        def inputs(reader: FeatureReader) -> Iterator[Array]:
+        def inputs(reader: FeatureReader) -> Iterator[Series]:
             for source, features in reader.each(items, ahead=device != "cpu"):
                 if isinstance(features, BadAudio):
                     rejected.append(Failure(source.utt, str(features)))
@@ -90,7 +91,7 @@ class Extraction(Computation[Source]):
                     worker.tick()
                     continue
                 is_trimmed = self.detection is Detection.TRIM
-                seconds = model.front_end.seconds(int(features.voiced.sum()) if is_trimmed else len(features.frames))
+                seconds = model.front_end.seconds(count_true(features.voiced) if is_trimmed else len(features.frames))
                 waiting.append(_Waiting(source, round(100 * seconds), features.remarks, audio_hash(features.frames)))
                 del features  # of a long recording, only the model's input stays in memory
                 yield prepared.pop()

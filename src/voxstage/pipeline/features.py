@@ -13,7 +13,7 @@ from voxstage.features.frontend import FrontEnd
 from voxstage.jobs.cached_map import Computation, Context, Failure, Result, Results, Worker, cached_map
 from voxstage.jobs.journal import is_cached
 from voxstage.jobs.records import Probe, Reading
-from voxstage.kaldi.archives import encode
+from voxstage.kaldi.archives import encode_in_parts
 from voxstage.kaldi.tables import write_table
 from voxstage.keys import key_of
 from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin, read_bad_list, recorded_front_end
@@ -69,7 +69,7 @@ class Analysis(Computation[Source]):
                 else:
                     for table in self.tables:
                         values = features.frames if table == FEATS else features.voiced
-                        yield Result(_key(source, table), encode(values), len(values), features.remarks)
+                        yield Result(_key(source, table), encode_in_parts(values), len(values), features.remarks)
                 worker.tick()
 
 

@@ -5,10 +5,11 @@ from contextlib import ExitStack
 from itertools import chain
 from typing import NamedTuple
 
-from voxstage.arrays import Array, batches, read_ahead
+from voxstage.arrays import batches, read_ahead
 from voxstage.errors import BadAudio, VoxstageError
 from voxstage.features.frontend import FrontEnd
 from voxstage.kaldi.archives import Loader
+from voxstage.long_arrays import Series, mapped
 from voxstage.pipeline.digests import check_unchanged
 from voxstage.pipeline.sources import Source
 from voxstage.speech.detection import Detection, analyse
@@ -18,8 +19,8 @@ AHEAD_BYTES = 2**26
 
 
 class Features(NamedTuple):
-    frames: Array  # (frames, dim)
-    voiced: Array  # (frames,)
+    frames: Series  # (frames, dim)
+    voiced: Series  # (frames,)
     remarks: str = ""
 
 
@@ -32,7 +33,7 @@ class FeatureReader(ExitStack):
         self._feats = self.enter_context(Loader())
         self._vad = self.enter_context(Loader())
 
-    def samples(self, source: Source) -> tuple[Array, str]:
+    def samples(self, source: Source) -> tuple[Series, str]:
         """With remarks on what was done to them."""
         assert source.audio
         samples, remarks = self._audio.read_speech(source.audio, self.front_end.need_analysis().rate)
@@ -51,16 +52,17 @@ class FeatureReader(ExitStack):
             raise BadAudio(str(error)) from None
 
     def _stored(self, source: Source) -> Features:
-        frames = self._feats.load(source.utt, source.feats)
-        if not frames.size:
-            frames = frames.reshape(0, 1)
-        if frames.ndim != 2:
+        frames = self._feats.load_series(source.utt, source.feats)
+        if not frames.nbytes:
+            frames = frames[:].reshape(0, 1)
+        if len(frames.shape) != 2:
             raise VoxstageError(f"{source.feats} is a vector, where a matrix of features should be")
         if not source.vad:  # column 0 is taken for the log energy, as Kaldi's compute-vad does
-            return Features(frames, self.front_end.vad.decide(frames[:, 0]))
-        voiced = self._vad.load(source.utt, source.vad) != 0
+            energy = mapped(frames, lambda block: block[:, 0].copy())[:]
+            return Features(frames, self.front_end.vad.decide(energy))
+        voiced = mapped(self._vad.load_series(source.utt, source.vad), lambda block: block != 0)
         if voiced.shape != frames.shape[:1]:
-            raise VoxstageError(f"it has {len(frames)} frames but {voiced.size} VAD decisions; compute vad.scp again")
+            raise VoxstageError(f"it has {len(frames)} frames but {len(voiced)} VAD decisions; compute vad.scp again")
         return Features(frames, voiced)
 
     def each(self, sources: Iterable[Source], *, ahead: bool = False) -> Iterator[tuple[Source, Features | BadAudio]]:

@@ -16,6 +16,7 @@ MIN_CORRELATION = 0.4
 TURN_FRAMES = 8  # levels are compared over this many, and a turn is no shorter
 TURN_DB = 8
 CLEARER_DB = 10  # a later channel is used if its speech stands out by this much more than the first one's
+MAX_PIECES = 30  # for each channel
 
 
 class DifferentSpeech(BadAudio):
@@ -27,16 +28,11 @@ class Channel(NamedTuple):
     power: Array  # (frames, bands)
 
     @classmethod
-    def of(cls, pieces: Iterable[Array]) -> Self:
-        """From its samples at 16 kHz, piece by piece."""
-        speech = []
-        power = []
+    def of(cls, samples: Array) -> Self:
+        """From its samples at 16 kHz."""
         bins = np.round(BAND_EDGES * FRAME / RATE).astype(int)
-        for samples in pieces:
-            speech.append(find_speech(samples, RATE))
-            spectra = np.abs(np.fft.rfft(whole_frames(samples) * np.hanning(FRAME).astype(np.float32))) ** 2
-            power.append(np.add.reduceat(spectra, bins, axis=1)[:, :-1] + 1e-10)
-        return cls(np.concatenate(speech), np.concatenate(power))
+        spectra = np.abs(np.fft.rfft(whole_frames(samples) * np.hanning(FRAME).astype(np.float32))) ** 2
+        return cls(find_speech(samples, RATE), np.add.reduceat(spectra, bins, axis=1)[:, :-1] + 1e-10)
 
     @property
     def clarity(self) -> float:
@@ -47,6 +43,17 @@ class Channel(NamedTuple):
         """(frames,) smoothed, in dB above the level of its own loud speech."""
         levels = 10 * np.log10(np.convolve(self.power.sum(1), np.ones(TURN_FRAMES), "same"))
         return np.asarray(levels - np.quantile(levels[self.speech], 0.9))
+
+
+def most_spoken(pieces: Iterable[Sequence[Array]]) -> list[Channel]:
+    """From each piece's samples in all channels. Of a long recording, only each channel's pieces with most speech."""
+    kept: list[list[Channel]] = []
+    for piece in pieces:
+        kept.append([Channel.of(samples) for samples in piece])
+        if len(kept) > 2 * MAX_PIECES * len(piece):
+            speech = np.array([[channel.speech.sum() for channel in channels] for channels in kept])
+            kept = [kept[row] for row in np.unique(np.argsort(-speech, axis=0)[:MAX_PIECES])]
+    return [Channel(*map(np.concatenate, zip(*parts, strict=True))) for parts in zip(*kept, strict=True)]
 
 
 def _changes(channel: Channel) -> Array:

@@ -6,8 +6,9 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.errors import Unusable
+from voxstage.long_arrays import Series
 from voxstage.speech.detection import NO_SPEECH, without_long_pauses
-from voxstage.speech.detector import FRAME, FRAME_SECONDS, RATE, at_detector_rate, find_speech, whole_frames
+from voxstage.speech.detector import FRAME, FRAME_SECONDS, RATE, at_detector_rate, find_speech, frame_batches
 
 MAX_FRAMES = 4000  # an even sample of a longer clip's is measured
 BAND_FLOOR_DB = 55  # below the level from 300 to 3000 Hz: a resampler's stop band is lower, a dull microphone is not
@@ -46,21 +47,22 @@ def _snr(power: Array, is_speech: Array, hertz: Array, bandwidth: float) -> floa
     return float(np.mean(10 * np.log10(bands[is_speech].mean(0) / np.quantile(bands, 0.1, axis=0))))
 
 
-def measure_conditions(samples: Array, rate: int) -> Conditions:
+def measure_conditions(samples: Series, rate: int) -> Conditions:
     """Of the speech and its short pauses. Raises `Unusable` if there is no speech."""
     samples = at_detector_rate(samples, rate)
     speech = find_speech(samples, RATE)
     if not speech.any():
         raise Unusable(NO_SPEECH)
-    frames = whole_frames(samples)
     # Digital silence is no background.
-    rows = np.flatnonzero(without_long_pauses(speech, len(frames), FRAME_SECONDS) & frames.any(1))
+    has_sound = np.concatenate([batch.any(1) for batch in frame_batches(samples)])
+    rows = np.flatnonzero(without_long_pauses(speech, len(speech), FRAME_SECONDS)[:] & has_sound)
     rows = rows[:: -(-len(rows) // MAX_FRAMES)]
+    frames = np.array([samples[row * FRAME : (row + 1) * FRAME] for row in rows])
     is_speech = speech[rows]
-    power = np.abs(np.fft.rfft(frames[rows] * np.blackman(FRAME))) ** 2
+    power = np.abs(np.fft.rfft(frames * np.blackman(FRAME))) ** 2
     hertz = np.fft.rfftfreq(FRAME, 1 / RATE)
     bandwidth = _bandwidth(power[is_speech].mean(0), hertz)
-    spoken = frames[rows[is_speech]]
+    spoken = frames[is_speech]
     return Conditions(
         bandwidth=RATE / 2 if bandwidth >= 0.9 * rate / 2 else bandwidth,
         clipping=_clipping(spoken - spoken.mean()),

@@ -1,7 +1,7 @@
 """Where there is speech, by the Silero detector."""
 
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import soxr
 
 from voxstage.arrays import Array
 from voxstage.errors import VoxstageError
+from voxstage.long_arrays import Series, blocks, collect, spans
 from voxstage.runtime.sessions import open_session
 
 RATE = 16000
@@ -55,13 +56,22 @@ def stretches(active: Array) -> Array:
     return np.flatnonzero(np.diff(active, prepend=False, append=False)).reshape(-1, 2)
 
 
-def at_detector_rate(samples: Array, rate: int) -> Array:
-    return samples if rate == RATE else np.asarray(soxr.resample(samples, rate, RATE))
+def at_detector_rate(samples: Series, rate: int) -> Series:
+    if rate == RATE:
+        return samples
+    resampler = soxr.ResampleStream(rate, RATE, 1)
+    parts = ((np.ascontiguousarray(samples[span], np.float32), span.stop == len(samples)) for span in spans(samples))
+    return collect(resampler.resample_chunk(part, last=is_last) for part, is_last in parts)
 
 
 def whole_frames(samples: Array) -> Array:
     """(frames, FRAME), without a copy."""
     return samples[: len(samples) // FRAME * FRAME].reshape(-1, FRAME)
+
+
+def frame_batches(samples: Series) -> Iterator[Array]:
+    """Its whole frames, as (up to BATCH, FRAME) arrays."""
+    return filter(len, map(whole_frames, blocks(samples, BATCH * FRAME)))
 
 
 def frame_levels(frames: Array) -> Array:
@@ -70,17 +80,17 @@ def frame_levels(frames: Array) -> Array:
     return 10 * np.log10(np.concatenate([np.zeros(0), *variances]) + 1e-14)
 
 
-def find_speech(samples: Array, rate: int) -> Array:
+def find_speech(samples: Series, rate: int) -> Array:
     """Whether each whole frame of 32 ms is speech. In audio that has only doubtful stretches, none is."""
-    frames = whole_frames(at_detector_rate(samples, rate))
-    speech = np.zeros(len(frames), bool)
-    if len(frames) < SURE_FRAMES:
+    samples = at_detector_rate(samples, rate)
+    speech = np.zeros(len(samples) // FRAME, bool)
+    if len(speech) < SURE_FRAMES:
         return speech
-    levels = frame_levels(frames)
+    levels = np.concatenate([frame_levels(frames) for frames in frame_batches(samples)])
     loud = np.partition(levels, -SURE_FRAMES)[-SURE_FRAMES]  # a click does not set the level
     gain = np.float32(10 ** (np.clip(LEVEL_DB - loud, *GAIN_RANGE_DB) / 20))
-    blocks = (frames[first : first + BATCH].ravel() for first in range(0, len(frames), BATCH))
-    chances = probabilities((block - block.mean()) * gain for block in blocks)
+    pieces = map(np.ravel, frame_batches(samples))
+    chances = probabilities((piece - piece.mean()) * gain for piece in pieces)
     is_sure = False
     for first, last in stretches(chances >= OFFSET):
         own = chances[first:last]

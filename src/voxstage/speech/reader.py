@@ -7,7 +7,8 @@ import numpy as np
 from voxstage.arrays import Array
 from voxstage.corpus.audio import ALL, MIX, Audio, AudioReader
 from voxstage.errors import BadAudio
-from voxstage.speech.channels import Channel, DifferentSpeech, choose_channel
+from voxstage.long_arrays import Series
+from voxstage.speech.channels import DifferentSpeech, choose_channel, most_spoken
 from voxstage.speech.degradation import degrade
 from voxstage.speech.detector import RATE
 
@@ -16,11 +17,13 @@ MIN_MIX_SHARE = 0.25  # of the power that unrelated channels would keep; two the
 
 
 class SpeechReader(AudioReader):
-    def read_speech(self, audio: Audio, rate: int) -> tuple[Array, list[str]]:
+    def read_speech(self, audio: Audio, rate: int) -> tuple[Series, list[str]]:
         """Float32 samples, and remarks on what was done to them."""
         resolved, choice = self.with_channel(audio)
         samples, remarks = self.read(resolved, rate)
-        return degrade(samples, rate, audio.effects), [*remarks, *choice]
+        if audio.effects:
+            samples = degrade(samples[:], rate, audio.effects)
+        return samples, [*remarks, *choice]
 
     def with_channel(self, audio: Audio) -> tuple[Audio, list[str]]:
         """With a channel that can be read, and a remark if that was a choice. Raises `DifferentSpeech`."""
@@ -37,8 +40,9 @@ class SpeechReader(AudioReader):
         if audio.channel == MIX:
             self._check_mix(audio, count)
             return audio, []
+        pieces = zip(*(self._pieces(audio, str(number)) for number in range(count)), strict=True)
         try:
-            number = choose_channel([Channel.of(self._pieces(audio, str(number))) for number in range(count)])
+            number = choose_channel(most_spoken(pieces))
         except DifferentSpeech as error:
             raise DifferentSpeech(f"{audio.entry}: {error}") from None
         return audio._replace(channel=str(number)), [f"channel {number} of {count} was used (see --channel)"]
@@ -48,7 +52,7 @@ class SpeechReader(AudioReader):
         for start in range(0, max(1, int(seconds)), PIECE_SECONDS):
             is_last = start + PIECE_SECONDS >= int(seconds)
             end = audio.end if is_last else audio.start + start + PIECE_SECONDS
-            yield self.read(audio._replace(start=audio.start + start, end=end, channel=channel), RATE)[0]
+            yield self.read(audio._replace(start=audio.start + start, end=end, channel=channel), RATE)[0][:]
 
     def _check_mix(self, audio: Audio, count: int) -> None:
         def energy(channel: str) -> float:

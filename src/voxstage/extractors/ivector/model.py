@@ -11,11 +11,12 @@ from voxstage.extractors.base import CommonOptions, Extractor
 from voxstage.extractors.folder import CARD, read_card
 from voxstage.extractors.ivector.alignment import Aligner, Pruning
 from voxstage.extractors.ivector.engine import engine_for
-from voxstage.extractors.ivector.subspace import Subspace, statistics
+from voxstage.extractors.ivector.subspace import Subspace, statistics_of
 from voxstage.features.frontend import FrontEnd, find_conf, kaldi_front_end
 from voxstage.features.temporal import Deltas, ShiftedDeltas
 from voxstage.kaldi.models import read_extractor, read_extractor_shape, read_full_gmm
 from voxstage.kaldi.options import read_options
+from voxstage.long_arrays import Series
 
 
 def read_deltas(folder: Path) -> Deltas:
@@ -82,12 +83,12 @@ class IvectorExtractor(Extractor):
     def settings(self) -> tuple[object, ...]:
         return dataclasses.astuple(self.pruning)
 
-    def embed(self, utterances: Iterable[Array], device: str) -> Iterator[Array]:
+    def embed(self, utterances: Iterable[Series], device: str) -> Iterator[Array]:
         if device not in self._loaded:
             ubm, engine = read_full_gmm(self.files[0]), engine_for(device)
             if ubm.means.shape != self.shape[:2]:
                 raise VoxstageError(f"in {self.path}, final.ubm is {ubm.means.shape} but final.ie is {self.shape[:2]}")
             self._loaded[device] = Aligner(ubm, self.pruning, engine), Subspace(read_extractor(self.files[1]), engine)
         aligner, subspace = self._loaded[device]
-        for batch in subspace.batches(statistics(*pair) for pair in aligner.align(utterances)):
+        for batch in subspace.batches(statistics_of(utterances, aligner)):
             yield from subspace.ivectors(batch)

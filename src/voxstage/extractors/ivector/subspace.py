@@ -6,16 +6,19 @@ counts with the (C, R^2 / 2) table of all T_c' T_c. That table is never held who
 derived, used for the whole batch, and dropped.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from voxstage.arrays import Array, batches
-from voxstage.extractors.ivector.alignment import Posteriors, runs
+from voxstage.extractors.ivector.alignment import BATCH_FRAMES, Aligner, Posteriors, runs
 from voxstage.extractors.ivector.engine import Engine, Tensor
 from voxstage.kaldi.models import TotalVariability
+from voxstage.long_arrays import Series, blocks
 
 PANEL_ROWS = 24
 BATCH_BYTES = 1.2e9
@@ -39,6 +42,31 @@ def statistics(frames: Array, posteriors: Posteriors) -> Statistics:
     table = csr_array((weight, posteriors.frame, np.append(starts, len(weight))), shape=(len(starts), len(frames)))
     counts, sums = np.add.reduceat(weight, starts), table @ frames
     return Statistics(posteriors.gaussian[starts], counts.astype(np.float32), sums.astype(np.float32))
+
+
+def statistics_of(utterances: Iterable[Series], aligner: Aligner) -> Iterator[Statistics]:
+    """A long utterance is aligned in parts, whose statistics add up."""
+    part_counts: deque[int] = deque()
+
+    def parts() -> Iterator[Array]:
+        for frames in utterances:
+            part_counts.append(-(-len(frames) // BATCH_FRAMES))
+            yield from blocks(frames, BATCH_FRAMES)
+
+    found = (statistics(*pair) for pair in aligner.align(parts()))
+    for first in found:
+        more = part_counts.popleft() - 1
+        yield _added(chain([first], islice(found, more)), aligner.count, first.sums.shape[1]) if more else first
+
+
+def _added(parts: Iterable[Statistics], gaussians: int, dim: int) -> Statistics:
+    counts = np.zeros(gaussians)
+    sums = np.zeros((gaussians, dim))
+    for part in parts:
+        counts[part.gaussians] += part.counts
+        sums[part.gaussians] += part.sums
+    used = np.flatnonzero(counts)
+    return Statistics(used, counts[used].astype(np.float32), sums[used].astype(np.float32))
 
 
 @dataclass(frozen=True)
