@@ -11,10 +11,10 @@ recipe=$(dirname -- "${BASH_SOURCE[0]}")
 export train_cmd gpu_cmd=${cuda_cmd:-}
 
 # Options (`--config FILE` reads them from name=value lines):
-data=             # a Kaldi data directory, a folder <speaker>/**/<audio>, or a CSV or TSV manifest
+data=             # a Kaldi data directory, a folder <speaker>/**/<audio>, or a manifest: see docs/data.md
 train=            # a corpus in any of those forms, to train the extractor and the back end on
 enroll=           # a corpus in any of those forms, of speakers to score --data against
-trials=           # in Kaldi or VoxCeleb form; without it all pairs, or a sample of a million
+trials=           # a key, as Kaldi or the corpus has it; without it all pairs, or a sample of a million
 extractor=        # ecapa (default), another name from `voxstage models`, a hub id, or a model folder or file
 task=speaker      # or lid, where the labels are languages
 work=$recipe      # where data/, exp/ and cache/ go
@@ -71,7 +71,7 @@ if [ "$stage" -le 0 ] && [ "$stop_stage" -ge 0 ]; then
     "$recipe"/local/prepare_data.sh --languages "$languages" --use-feats "$use_feats" --extractor "$pretrained" \
       --channel "$channel" "${model_opts[@]}" --force "$force" "${!set}" "$prepared/$set"
   done
-  [[ $task != lid || -f $train_data/utt2lang ]] || parse_options_fail "${!train_set} has no utt2lang or <language>/ folders"
+  check_labels # that lid has languages; and steps/check_trials.sh, so that a key's faults show before the work is done
   [ -z "$pretrained" ] || "$recipe"/steps/use_model.sh "${model_opts[@]}" --force "$force" "$pretrained" "$dir/pretrained"
   end_stage
 fi

@@ -10,7 +10,8 @@ from tests.support import data_dir, run, synthetic_folder, table
 from voxstage.corpus.datadir import Segment
 from voxstage.corpus.rttm import Turn, read_regions, read_rttm, read_uem, write_rttm
 from voxstage.corpus.sources import read_corpus
-from voxstage.corpus.trials import Names, read_trials
+from voxstage.corpus.trial_names import Names
+from voxstage.corpus.trials import read_trials
 from voxstage.errors import VoxstageError
 
 

@@ -6,11 +6,11 @@ from typing import Annotated
 
 from voxstage.api.store import Store
 from voxstage.corpus.audio import Audio
-from voxstage.corpus.folder import as_id
 from voxstage.corpus.sources import read_listing
 from voxstage.errors import require
 from voxstage.extractors.registry import ModelName, ModelOptions, find_model
 from voxstage.jobs.options import Jobs
+from voxstage.names import as_id
 from voxstage.pipeline.diarization import DiarizationOptions, Outputs, diarize_recordings
 from voxstage.pipeline.diarization_jobs import Recording
 from voxstage.pipeline.extraction import model_jobs

@@ -23,6 +23,7 @@ def run_guarded(
         raise KeyboardInterrupt
 
     gc.set_threshold(1_000_000)  # by default it rescans tables of a million rows, and all of torch, again and again
+    _reopen_closed_streams(name)
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     watched = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
@@ -43,6 +44,17 @@ def run_guarded(
         sys.exit(f"{name}: error: {error}")
     except OSError as error:
         sys.exit(f"{name}: error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
+
+
+def _reopen_closed_streams(name: str) -> None:
+    """Else the next file to be opened would take a closed stream's number, and what is printed."""
+    for number, stream in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, stream) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            os.set_inheritable(number, True)
+            setattr(sys, stream, open(number, "w" if number else "r"))  # noqa: SIM115
+    if sys.__stdout__ is None:
+        print(f"{name}: note: standard output is closed, so no result is printed", file=sys.stderr)
 
 
 def follow_owner() -> None:

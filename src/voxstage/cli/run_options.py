@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from voxstage.corpus.trials import check_size
 from voxstage.errors import flag, require
 from voxstage.extractors.hub import NAMED
 from voxstage.extractors.registry import NETWORKS, TRAINED, ModelOptions
@@ -118,6 +119,8 @@ class RunOptions:
         for name in ("data", "train", "enroll", "trials", "noise", "rirs", "train_config"):
             path = getattr(self, name)
             require(not path or os.path.exists(path), f"{flag(name)}: {path} does not exist")
+        if self.trials:
+            check_size(Path(self.trials))
         own = [folder.resolve() for folder in (self.directory, self.prepared)]
         for name in ("data", "train", "enroll", "backend", "init"):
             path = Path(getattr(self, name))

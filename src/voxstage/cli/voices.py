@@ -12,6 +12,7 @@ from voxstage.enrolment.store import UNDECIDED, UNKNOWN, VectorStore
 from voxstage.errors import BadAudio, Unusable, require
 from voxstage.extractors.registry import ModelOptions
 from voxstage.jobs.options import Jobs
+from voxstage.names import as_field
 from voxstage.pipeline.outcome import Channel
 
 StorePath = Annotated[Path, "the store's file"]
@@ -34,7 +35,9 @@ class WithModel:
 
 
 def _show(as_json: bool, value: Any, *lines: str) -> None:
-    for line in [json.dumps(value, ensure_ascii=False)] if as_json else lines:
+    if as_json:  # a byte of a file name that is no UTF-8 becomes an escape, as JSON has them
+        lines = (json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode(),)
+    for line in lines:
         print(line)
 
 
@@ -108,7 +111,7 @@ def verify(
     if match.cause not in (None, NOT_CALIBRATED):
         say(f"{audio}: undecided, since {match.cause}")
     decision = {True: "accept", False: "reject", None: UNDECIDED}[match.accepted]
-    _show(json, _row(audio, match), f"{audio}\t{name}\t{decision}\t{match.score:.4f}")
+    _show(json, _row(audio, match), f"{as_field(audio)}\t{name}\t{decision}\t{match.score:.4f}")
 
 
 def identify(
@@ -125,13 +128,13 @@ def identify(
     matches = source.open().identify_each(audio, score=score, far=far)
     for path, match in zip(audio, matches, strict=True):
         if isinstance(match, BadAudio | Unusable):
-            say(f"error: {match}")
+            say(f"error: {as_field(str(match))}")
             rows.append({"path": path, "name": None, "error": str(match)})
             continue
         name = match.name if match.accepted else None
         rows.append(_row(path, match) | {"name": name, "nearest": match.name})
         is_outside = match.cause not in (None, NOT_CALIBRATED)
-        lines.append(f"{path}\t{UNDECIDED if is_outside else name or UNKNOWN}\t{match.score:.4f}")
+        lines.append(f"{as_field(path)}\t{UNDECIDED if is_outside else name or UNKNOWN}\t{match.score:.4f}")
         if is_outside:
             say(f"{path}: undecided, since {match.cause}")
         elif match.threshold is None and not json:

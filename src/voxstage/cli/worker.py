@@ -15,6 +15,8 @@ def work(plan: Path, number: int) -> None:
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = str(job.threads)
     os.environ["HF_HUB_OFFLINE"] = "1"  # the step that started this job has fetched the model
+    if job.has_gpu:  # for a site's own launcher; ours says so itself
+        os.environ["VOXSTAGE_JOB_HAS_GPU"] = "true"
     print(f"{job.label}, job {number}, {job.threads} threads", flush=True)
     job.run()
     sys.stdout.flush()

@@ -23,7 +23,7 @@ from voxstage.long_arrays import Series, collect
 MAX_OVERSHOOT = 0.5  # seconds that a segment may run past its recording, as in Kaldi
 TYPICAL_BYTES_PER_SECOND = 32_000
 MIX, ALL = "mix", "all"  # in place of a channel's number
-ARCHIVE_ENTRY = re.compile(r"(.+):([0-9]{1,18})")
+ARCHIVE_ENTRY = re.compile(r"(.+):([0-9]{1,18})$")
 
 
 class Audio(NamedTuple):
@@ -51,6 +51,9 @@ class Audio(NamedTuple):
         if self.offset is not None:
             return f"{self.source}:{self.offset}"
         return f"{self.source} |" if self.piped else self.source
+
+    def part(self, start: float, end: float, channel: str, effects: str) -> "Audio":
+        return Audio(self.source, self.piped, start, end, channel, effects, self.offset)
 
     @property
     def is_file(self) -> bool:

@@ -38,4 +38,7 @@ def for_channel(corpus: Corpus, channel: str) -> Corpus:
             for table in ("utt2lang", "utt2aug", "utt2labeller"):
                 if utt in getattr(corpus, table):
                     getattr(split, table)[name] = getattr(corpus, table)[utt]
+            for table, labels in corpus.labels.items():
+                if utt in labels:
+                    split.labels.setdefault(table, {})[name] = labels[utt]
     return split

@@ -1,6 +1,7 @@
 """A corpus in memory, and its form on disk: Kaldi's data directory."""
 
 import os
+import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,14 +9,27 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from voxstage.corpus.audio import Audio
+from voxstage.console import say
+from voxstage.corpus.audio import ARCHIVE_ENTRY, MIX, Audio
 from voxstage.errors import VoxstageError, some
 from voxstage.kaldi.archives import read_scp, split_location
-from voxstage.kaldi.tables import TableError, parse_number, read_keyed, read_table, write_groups, write_table
+from voxstage.kaldi.tables import (
+    TableError,
+    parse_number,
+    read_keyed,
+    read_table,
+    split_fields,
+    write_groups,
+    write_table,
+)
+from voxstage.names import as_id, is_utf8
 
 # These may list only some of the utterances.
 PARTIAL_TABLES = {"utt2aug": "<utt> <effects>", "utt2uniq": "<utt> <original>", "utt2labeller": "<utt> <method>"}
 TABLE_NAMES = ("wav.scp", "segments", "utt2spk", "spk2utt", "utt2lang", *PARTIAL_TABLES)  # they say what a corpus is
+# Any other table that is named utt2* holds labels, which are carried along and never computed with.
+NOT_LABELS = {*TABLE_NAMES, "utt2dur", "utt2num_frames", "utt2warp"}
+LABEL_FORM = "<id> [label]..."
 FIX = "utils/fix_data_dir.sh keeps what the tables have in common"
 
 
@@ -42,24 +56,12 @@ class Corpus:
     utt2aug: dict[str, str] = field(default_factory=dict)  # the effects that make a copy from its audio
     utt2uniq: dict[str, str] = field(default_factory=dict)  # the utterance that a copy is of
     utt2labeller: dict[str, str] = field(default_factory=dict)  # the method that guessed its speaker
+    labels: dict[str, dict[str, str]] = field(default_factory=dict)  # by the table's name, such as utt2accent
+    notes: list[str] = field(default_factory=list)  # for the user, on how it was read
 
-    def audio(self, channel: str = "") -> Iterator[tuple[str, Audio]]:
-        """Each utterance's sound, with a recording's segments next to each other."""
-        if not self.segments:
-            for utt in sorted(self.wav):
-                whole = Audio.from_entry(self.wav[utt])
-                yield utt, Audio(whole.source, whole.piped, channel=channel, effects=self.utt2aug.get(utt, ""))
-            return
-        last, whole = None, Audio("")
-        for utt in sorted(self.segments, key=self.segments.__getitem__):
-            recording, start, end, own_channel = self.segments[utt]
-            if recording != last:
-                last, whole = recording, Audio.from_entry(self.wav[recording])
-            yield utt, Audio(whole.source, whole.piped, start, end, own_channel or channel, self.utt2aug.get(utt, ""))
-
-    def write(self, directory: Path) -> None:
-        """Those tables that it has."""
-        tables: dict[str, Mapping[str, object]] = {
+    def tables(self) -> dict[str, Mapping[str, object]]:
+        """By their names in a data directory."""
+        return {
             "utt2spk": self.utt2spk,
             "wav.scp": self.wav,
             "segments": self.segments,
@@ -67,8 +69,26 @@ class Corpus:
             "feats.scp": self.feats,
             "vad.scp": self.vad,
             **{name: getattr(self, name) for name in PARTIAL_TABLES},
+            **self.labels,
         }
-        for name, table in tables.items():
+
+    def audio(self, channel: str = "") -> Iterator[tuple[str, Audio]]:
+        """Each utterance's sound, with a recording's segments next to each other."""
+        if not self.segments:
+            for utt in sorted(self.wav):
+                whole = Audio.from_entry(self.wav[utt])
+                yield utt, whole.part(0.0, -1.0, channel, self.utt2aug.get(utt, ""))
+            return
+        last, whole = None, Audio("")
+        for utt in sorted(self.segments, key=self.segments.__getitem__):
+            recording, start, end, own_channel = self.segments[utt]
+            if recording != last:
+                last, whole = recording, Audio.from_entry(self.wav[recording])
+            yield utt, whole.part(start, end, own_channel or channel, self.utt2aug.get(utt, ""))
+
+    def write(self, directory: Path) -> None:
+        """Those tables that it has."""
+        for name, table in self.tables().items():
             if table:
                 write_table(directory / name, table)
         write_groups(directory / "spk2utt", self.utt2spk)
@@ -110,6 +130,32 @@ def read_data_dir(directory: Path, *, features: bool = True) -> Corpus:
     return corpus
 
 
+def label_table(column: str) -> str:
+    """The table for a manifest's column."""
+    name = f"utt2{column[:60]}"
+    return f"{name}_label" if name in NOT_LABELS else name
+
+
+def label_tables(directory: Path, key: str = "utt") -> list[str]:
+    """The names of a data directory's tables `<key>2*`, but for those that define the corpus."""
+    names = (path.name for path in directory.glob(f"{key}2*") if path.is_file())
+    return sorted(name for name in names if re.fullmatch(r"\w+", name) and name not in NOT_LABELS)
+
+
+def read_label_table(path: Path) -> dict[str, str] | None:
+    """None for a file that is no table, which a data directory may well hold."""
+    try:
+        return read_table(path, LABEL_FORM)
+    except VoxstageError as error:
+        say(f"  note: {path.name} is left out ({error})")
+        return None
+
+
+def read_labels(directory: Path, utts: Collection[str]) -> dict[str, dict[str, str]]:
+    tables = {name: read_label_table(directory / name) or {} for name in label_tables(directory)}
+    return {name: {utt: table[utt] for utt in utts if utt in table} for name, table in tables.items()}
+
+
 def check_keys(
     directory: Path, name: str, keys: Collection[str], other: str, wanted: Collection[str], *, allow_fewer: bool = False
 ) -> None:
@@ -128,7 +174,7 @@ def read_speakers(directory: Path) -> dict[str, str]:
     turned: dict[str, str] = {}
     advice = "if utt2spk is right, delete spk2utt or run utils/fix_data_dir.sh"
     for number, (speaker, utts) in read_keyed(inverse, "<speaker> <utt>..."):
-        for utt in utts.split():
+        for utt in utts.split() if utts.isascii() else map(as_id, split_fields(utts)):
             if utt in turned:
                 raise TableError(inverse, number, f"the utterance {utt} is listed twice")
             if direct and direct.get(utt) != speaker:
@@ -150,8 +196,8 @@ def read_segments(path: Path, recordings: Collection[str]) -> dict[str, Segment]
             )
         if recording not in recordings:
             raise TableError(path, number, f"the recording {recording} is not in wav.scp")
-        if channel and not channel.isdecimal():
-            raise TableError(path, number, f"expected a channel number from 0, but found {channel!r}")
+        if not re.fullmatch(rf"[0-9]{{0,3}}|{MIX}", channel):
+            raise TableError(path, number, f"expected a channel number from 0 or {MIX}, but found {channel!r}")
         segments[utt] = Segment(sys.intern(recording), start, end, channel)
     if not segments:
         raise VoxstageError(f"{path} is empty; delete it to use whole recordings")
@@ -161,15 +207,23 @@ def read_segments(path: Path, recordings: Collection[str]) -> dict[str, Segment]
 def read_wav_scp(path: Path) -> dict[str, str]:
     table = read_table(path, "<id> <path-or-command>...")
     files = {key: _unquote(entry) for key, entry in table.items() if not entry.endswith("|")}
+    for key, name in files.items():
+        if name in ("-", "/dev/stdin"):
+            raise VoxstageError(f"{path}: {key} is to come from standard input, which jobs do not have; name a file")
     base = find_base(path, files.values())
     for key, name in files.items():
         table[key] = as_entry(os.path.join(base, os.path.expanduser(name)))
     return table
 
 
+def is_entry(path: str) -> bool:
+    """Whether it can stand in wav.scp, where it must not be taken for a command or for two lines."""
+    is_one_line = len(path.splitlines()) == 1 and "\0" not in path and path == path.rstrip()
+    return is_one_line and is_utf8(path) and not path.endswith("|")
+
+
 def as_entry(path: str) -> str:
-    """A path for wav.scp, where it must not be taken for a command or for two lines."""
-    if path.endswith("|") or len(path.splitlines()) > 1 or path != path.encode(errors="replace").decode().rstrip():
+    if not is_entry(path):
         raise VoxstageError(f"{path!r} cannot stand in wav.scp: rename it in UTF-8, with no line break or closing '|'")
     return path
 
@@ -190,6 +244,7 @@ def _unquote(entry: str) -> str:
 def find_base(table: Path, names: Collection[str], *also: Path) -> str:
     """The folder that relative names start from: the current one, as in Kaldi, or the table's, or one above it."""
     sample = list(islice((name for name in names if not os.path.isabs(os.path.expanduser(name))), 200))
+    sample = [name if ":" not in name else ARCHIVE_ENTRY.sub(r"\1", name) for name in sample]
     folder = table.absolute().parent
     bases = [Path.cwd(), folder, *also, *folder.parents[:3]]
     found = [{name: os.path.realpath(base / name) for name in sample if os.path.isfile(base / name)} for base in bases]

@@ -32,7 +32,7 @@ UNKNOWN_LENGTHS = (
 SLACK_BYTES = 1024  # writers miscount a header or a pad byte
 STRAY_BYTES = 2**14  # more than this after a WAV's audio is a chunk, a tag, or audio that the header leaves out
 STATED_AND_FOUND = re.compile(r"(?:SSND|Data Size|riff|Riff size) +: (\d+) \(should be (\d+)")  # in libsndfile's log
-OGG_CUT_SHORT = re.compile(r"lacks an end-of-stream bit.*Junk after the last page", re.DOTALL)  # either alone is common
+OGG_PAGE, OGG_HEADER_BYTES, OGG_MAX_PAGE_BYTES = b"OggS\0", 27, 65307
 FLAC_START = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")
 
 
@@ -69,6 +69,8 @@ def open_sound(path: Path, scratch: Path) -> Sound:
             raise BadAudio("the file is empty")
         if head[:4] == b"RIFF" and head[8:12] == b"WAVE":
             _check_wav(stream)
+        if head.startswith(OGG_PAGE):
+            _check_ogg(stream)
         is_joined = bool(FLAC_START.match(head)) and _has_another_flac(stream)
     sound = open_header(path)
     stated = Stated()
@@ -128,10 +130,19 @@ def _check_wav(stream: BinaryIO) -> None:
         return
 
 
+def _check_ogg(stream: BinaryIO) -> None:
+    """It states no length, but each of its pages does."""
+    stream.seek(max(0, stream.seek(0, os.SEEK_END) - OGG_MAX_PAGE_BYTES))
+    _, mark, rest = stream.read().rpartition(OGG_PAGE)
+    page = mark + rest
+    segments = page[OGG_HEADER_BYTES - 1] if len(page) >= OGG_HEADER_BYTES else 0
+    if mark and len(page) < OGG_HEADER_BYTES + segments + sum(page[OGG_HEADER_BYTES:][:segments]):
+        raise BadAudio("the file is truncated")
+
+
 def _check_log(log: str) -> None:
     sizes = ((int(stated), int(found)) for stated, found in STATED_AND_FOUND.findall(log))
-    is_short = any(stated > found + SLACK_BYTES and not _is_unknown(stated) for stated, found in sizes)
-    if is_short or OGG_CUT_SHORT.search(log):
+    if any(stated > found + SLACK_BYTES and not _is_unknown(stated) for stated, found in sizes):
         raise BadAudio("the file is truncated")
 
 

@@ -8,7 +8,9 @@ from typing import Self
 from voxstage.corpus.datadir import (
     PARTIAL_TABLES,
     check_keys,
+    label_tables,
     read_data_dir,
+    read_label_table,
     read_locations,
     read_speakers,
     read_wav_scp,
@@ -42,8 +44,10 @@ TABLES = {
     "wav.scp": ("recording", "<id> <path-or-command>..."),
     "reco2dur": ("recording", "<recording> <seconds>"),
     "reco2file_and_channel": ("recording", "<recording> <file> <channel>"),
+    "reco2num_spk": ("recording", "<recording> <speakers>"),
 }
-SPARSE = PARTIAL_TABLES.keys() - {"utt2uniq"}  # Kaldi wants that one to list every utterance
+SPARSE = {*PARTIAL_TABLES, "reco2num_spk"} - {"utt2uniq"}  # Kaldi wants that one to list every utterance
+KEYS = {"utt": "utt", "spk": "speaker", "reco": "recording"}  # of further tables, by the start of their names
 POSITIVE = ("utt2dur", "utt2num_frames", "reco2dur")
 
 
@@ -76,6 +80,17 @@ class Tables:
                 raise VoxstageError(f"{directory} is not a data directory: it has no utt2spk, wav.scp or feats.scp")
             content["utt2spk"] = read_speakers(directory) or {utt: utt for utt in utts}
         return cls(content, {name: key for name, (key, _) in layout.items()})
+
+    @classmethod
+    def read_all(cls, directory: Path) -> Self:
+        """With any further utt2*, spk2* and reco2* tables."""
+        tables = cls.read(directory)
+        for start, key in KEYS.items():
+            for name in label_tables(directory, start):
+                if name not in TABLES and (table := read_label_table(directory / name)):
+                    tables.content[name] = table
+                    tables.keyed_by[name] = key
+        return tables
 
     @property
     def utt2spk(self) -> dict[str, str]:
@@ -135,11 +150,15 @@ def combine(sources: Iterable[Tables]) -> tuple[Tables, list[str]]:
     if any("segments" in part.content for part in parts):
         for part in parts:
             part.content.setdefault("segments", {utt: f"{utt} 0 -1" for utt in part.utt2spk})
-    for name in {name for part in parts for name in part.content} & PARTIAL_TABLES.keys():
+    keyed_by = {name: key for part in parts for name, key in part.keyed_by.items()}
+    for name in {name for part in parts for name in part.content}:
         for part in parts:
-            part.content.setdefault(name, {} if name in SPARSE else {utt: utt for utt in part.utt2spk})
+            if name == "utt2uniq":
+                part.content.setdefault(name, {utt: utt for utt in part.utt2spk})
+            elif name in SPARSE or name not in TABLES:
+                part.content.setdefault(name, {})
     content: dict[str, dict[str, str]] = {}
-    for name in TABLES:
+    for name in keyed_by:
         if all(name in part.content for part in parts):
             merged = content[name] = {}
             for part in parts:
@@ -148,4 +167,4 @@ def combine(sources: Iterable[Tables]) -> tuple[Tables, list[str]]:
                 ]:
                     raise VoxstageError(f"the sources disagree in {name} about {some(clashes)}; rename those ids")
     dropped = sorted({name for part in parts for name in part.content} - set(content))
-    return Tables(content, parts[0].keyed_by), dropped
+    return Tables(content, keyed_by), dropped

@@ -1,7 +1,7 @@
 """Which recording an utterance is from, where the data shows it."""
 
 from voxstage.corpus.datadir import Corpus
-from voxstage.corpus.folder import as_id
+from voxstage.names import as_id
 
 
 def _folder_below(speaker: str, entry: str) -> str | None:

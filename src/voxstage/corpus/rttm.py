@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from voxstage.errors import VoxstageError
 from voxstage.files import write_lines
-from voxstage.kaldi.tables import TableError, parse_number, read_lines
+from voxstage.kaldi.tables import TableError, parse_number, read_lines, split_fields
+from voxstage.names import as_id
 
 Span = tuple[float, float]
 RTTM_FORM = "SPEAKER <recording> <channel> <start> <duration> <NA> <NA> <speaker> <NA> <NA>"
@@ -34,7 +35,9 @@ class Turn(NamedTuple):
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    return ((number, line.split()) for number, line in read_lines(path) if not line.startswith((";", "#")))
+    for number, line in read_lines(path):
+        if not line.startswith((";", "#")):
+            yield number, line.split() if line.isascii() else list(map(as_id, split_fields(line, least=4)))
 
 
 def _span(path: Path, number: int, start: float, end: float) -> Span:

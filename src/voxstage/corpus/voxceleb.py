@@ -4,21 +4,25 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from voxstage.corpus.datadir import Corpus, as_entry
-from voxstage.corpus.folder import audio_files
-from voxstage.corpus.trials import Names, Trials, read_trials
+from voxstage.corpus.listing import Listing
+from voxstage.corpus.trial_names import Names
+from voxstage.corpus.trials import Trials, read_trials
 from voxstage.errors import VoxstageError, require, some
+from voxstage.names import as_id
 
 
 def read_voxceleb(roots: Iterable[Path]) -> Corpus:
     corpus = Corpus({})
     for root in roots:
-        for parts in audio_files(root):
+        listing = Listing.of(root)
+        corpus.notes += listing.notes()
+        for parts in listing.audio:
             require(len(parts) >= 3, f"{root.joinpath(*parts)} is not laid out as <speaker>/<video>/<clip>")
             speaker, video, clip = parts[-3:]
-            utt = f"{speaker}-{video}-{Path(clip).stem}"
+            utt = as_id(f"{speaker}-{video}-{Path(clip).stem}")
             path = as_entry(str(root.absolute().joinpath(*parts)))
             require(corpus.wav.setdefault(utt, path) == path, f"{utt} is there twice: {corpus.wav[utt]} and {path}")
-            corpus.utt2spk[utt] = speaker
+            corpus.utt2spk[utt] = as_id(speaker)
     return corpus
 
 

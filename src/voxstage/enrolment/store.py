@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import sqlite3
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from voxstage.enrolment.calibration import Calibration
 from voxstage.enrolment.contradictions import copy_in, doubt, rival_in
 from voxstage.enrolment.decisions import Decider, Gallery, Match
 from voxstage.errors import VoxstageError, require
+from voxstage.names import is_utf8, normal_form
 from voxstage.scoring.means import unit_length
 from voxstage.speech.conditions import Conditions
 
@@ -35,6 +37,8 @@ TO_VERSION_2 = (
     "DROP TABLE speakers",  # it held each person's mean, which follows from their clips
     "PRAGMA user_version = 2",
 )
+INVISIBLE = {"Zs", "Cf"}  # Unicode's categories of spaces and format characters
+BREAKING = {"Cc", "Cs", "Zl", "Zp"}  # and of controls, bytes that are no UTF-8, and line breaks
 INSIST = "Nothing was enrolled. If this is right, insist with --force true"
 
 
@@ -58,9 +62,11 @@ class StoredModel:
 
 
 def check_name(name: str) -> None:
-    if not name.strip() or not name.isprintable() or name in (UNKNOWN, UNDECIDED):
+    """Scripts need their own spaces and joiners, such as U+3000 in Japanese and U+200C in Persian."""
+    categories = set(map(unicodedata.category, name))
+    if categories <= INVISIBLE or categories & BREAKING or name in (UNKNOWN, UNDECIDED):
         raise VoxstageError(
-            f"{name!r} cannot be a name: it must be printable, without tabs, and not {UNKNOWN} or {UNDECIDED}"
+            f"{name!r} cannot be a name: it must be printable UTF-8, without tabs, and not {UNKNOWN} or {UNDECIDED}"
         )
 
 
@@ -71,7 +77,7 @@ def _pragma(db: sqlite3.Connection, name: str) -> int:
 def _gallery(db: sqlite3.Connection, where: str = "1", *values: str) -> Gallery | None:
     """None if no clip fits the SQL condition."""
     columns = Conditions._fields if _pragma(db, "user_version") > 1 else ["NULL"] * len(Conditions._fields)
-    query = f"SELECT speaker, vector, {', '.join(columns)} FROM clips WHERE {where} ORDER BY speaker"
+    query = f"SELECT nfc(speaker), vector, {', '.join(columns)} FROM clips WHERE {where} ORDER BY 1"
     rows = db.execute(query, values).fetchall()
     if not rows:
         return None
@@ -110,6 +116,7 @@ class VectorStore:
             self.check_exists()
         try:
             with closing(sqlite3.connect(self.path.absolute(), timeout=120, isolation_level=None)) as db:
+                db.create_function("nfc", 1, normal_form, deterministic=True)  # 0.1.0 kept names as they were typed
                 db.execute("PRAGMA secure_delete = ON")
                 db.execute("PRAGMA trusted_schema = OFF")
                 db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -133,6 +140,8 @@ class VectorStore:
         if write and version == 1:  # reading leaves it as it is
             for statement in TO_VERSION_2:
                 db.execute(statement)
+        if write:
+            db.execute("UPDATE OR REPLACE clips SET speaker = nfc(speaker) WHERE speaker != nfc(speaker)")
 
     @staticmethod
     def _settings(db: sqlite3.Connection) -> dict[str, Any]:
@@ -183,6 +192,7 @@ class VectorStore:
             added = 0
             for clip in clips:
                 check_name(clip.speaker)
+                clip = clip._replace(speaker=normal_form(clip.speaker))
                 unit = unit_length(clip.vector).astype("<f4")
                 key = clip.speaker, clip.audio
                 is_new = not db.execute("DELETE FROM clips WHERE speaker = ? AND audio = ?", key).rowcount
@@ -198,13 +208,14 @@ class VectorStore:
 
     def speakers(self) -> list[dict[str, Any]]:
         with self._open() as db:
-            rows = db.execute("SELECT speaker, count(*), sum(seconds) FROM clips GROUP BY speaker ORDER BY speaker")
+            rows = db.execute("SELECT nfc(speaker), count(*), sum(seconds) FROM clips GROUP BY 1 ORDER BY 1")
             return [{"name": name, "clips": clips, "seconds": round(seconds, 2)} for name, clips, seconds in rows]
 
     def forget(self, name: str) -> int:
         """Erase a person. Returns the number of their clips."""
+        require(is_utf8(name), f"the name {name!r} is not UTF-8")
         with self._open(write=True) as db:
-            count = db.execute("DELETE FROM clips WHERE speaker = ?", (name,)).rowcount
+            count = db.execute("DELETE FROM clips WHERE speaker = nfc(?)", (name,)).rowcount
             if not count:
                 raise VoxstageError(f"{name!r} is not enrolled in {self.path}")
             db.commit()
@@ -228,9 +239,10 @@ class VectorStore:
     ) -> list[Match]:
         """The nearest person to each vector; with `claim`, that person alone. `mode` is "mean" or "best" (clip)."""
         require(mode in ("mean", "best"), f"the score is 'mean' or 'best', not {mode!r}")
+        require(is_utf8(claim or ""), f"the name {claim!r} is not UTF-8")
         with self._open() as db:
             calibration = _calibration(self._match_model(db, fingerprint))
-            gallery = _gallery(db) if claim is None else _gallery(db, "speaker = ?", claim)
+            gallery = _gallery(db) if claim is None else _gallery(db, "nfc(speaker) = nfc(?)", claim)
         if gallery is None:
             raise VoxstageError(f"{'nobody is' if claim is None else f'{claim!r} is not'} enrolled in {self.path}")
         decider = Decider(gallery, calibration, mode, far)

@@ -1,14 +1,13 @@
-"""From what the user calls a model to its files on disk. A hub model is downloaded once, and then never looked up."""
+"""From what the user calls a model to its files on disk. The hub is asked only for what its cache lacks."""
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from typing import NamedTuple
 
 from voxstage.console import say
 from voxstage.errors import VoxstageError, some
-from voxstage.files import read_json, write_json
 
 HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>[^@]+))?(?:@(?P<revision>[\w./-]+))?", re.ASCII)
 
@@ -29,6 +28,13 @@ NAMED = {
     ),
     "wavlm": Named("microsoft/wavlm-base-plus-sv", 512, "CC BY-SA 3.0", "not known"),
 }
+PUBLISHERS = {"facebook", "openai", *(model.hub_id.partition("/")[0] for model in NAMED.values())}
+
+
+class _Wanted(NamedTuple):
+    repository: str
+    file: str | None
+    revision: str | None
 
 
 def cache_folder() -> Path:
@@ -44,17 +50,17 @@ def locate(name: str | os.PathLike[str]) -> Path:
         return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
     text = os.fspath(name)
     match = HUB_ID.fullmatch(NAMED[text].hub_id if text in NAMED else text)
-    if match is None or ".." in text or (Path(text.partition("/")[0]).is_dir() and text not in NAMED):
-        raise VoxstageError(
-            f"there is no model {text!r}: give a name ({', '.join(NAMED)}), a hub id, or a path that exists"
-        )
-    record = cache_folder() / "models" / f"{quote(match[0], safe='')}.json"
-    known = read_json(record) if record.exists() else {}
-    if not known or not all(Path(known["folder"], file).exists() for file in known["files"]):
-        known = _download(match["repository"], match["file"], match["revision"] or known.get("revision"))
-        for key in (match[0], f"{match[0].partition('@')[0]}@{known['revision']}"):
-            write_json(record.with_name(f"{quote(key, safe='')}.json"), known)
-    return Path(known["folder"], known["entry"])
+    no_model = f"there is no model {text!r}: give a name ({', '.join(NAMED)}), a hub id, or a path that exists"
+    if match is None or ".." in text:
+        raise VoxstageError(no_model)
+    wanted = _Wanted(match["repository"], match["file"], match["revision"])
+    if found := _cached(wanted):
+        return found
+    # A mistyped path must not go to the hub, where anyone may have a model of that name.
+    owner = wanted.repository.partition("/")[0]
+    if os.path.isdir(owner) and owner not in PUBLISHERS and not wanted.revision:
+        raise VoxstageError(f"{no_model}. There is a folder {owner} here; if the hub is meant, write {text}@main")
+    return _download(wanted)
 
 
 def revision_of(path: Path) -> str | None:
@@ -71,54 +77,79 @@ def pinned(name: str, path: Path) -> str:
     return str(path)
 
 
-def _wanted_files(repository: str, listing: list[str], file: str | None) -> tuple[list[str], str]:
-    """What to fetch, and the path within it that is the model."""
+def _model_files(wanted: _Wanted, listing: list[str]) -> tuple[list[str], str]:
+    """Its files, and the path that is the model. The file that marks its family is last, so that it is fetched last."""
 
     def ending(*suffixes: str) -> list[str]:
         return [name for name in listing if name.endswith(suffixes) and "/" not in name]
 
-    if file:
+    def closing_with(mark: str, others: list[str]) -> list[str]:
+        return [*(name for name in others if name != mark), mark]
+
+    if file := wanted.file:
         if file not in listing:
-            raise VoxstageError(f"{repository} has no file {file}")
-        return [file, *(ending(".ckpt", ".py") if file.endswith(".yaml") else [])], file
-    if "hyperparams.yaml" in listing:
-        return ending(".yaml", ".ckpt", ".py"), ""
-    if "preprocessor_config.json" in listing and (weights := ending(".safetensors") or ending("pytorch_model.bin")):
-        return [*ending("config.json", ".index.json"), *weights], ""
+            raise VoxstageError(f"{wanted.repository} has no file {file}")
+        return closing_with(file, ending(".ckpt", ".py") if file.endswith(".yaml") else []), file
+    if "hyperparams.yaml" in listing and ending(".ckpt"):
+        return closing_with("hyperparams.yaml", ending(".yaml", ".ckpt", ".py")), ""
+    weights = ending(".safetensors") or ending("pytorch_model.bin")
+    if {"preprocessor_config.json", "config.json"} <= set(listing) and weights:
+        return closing_with("config.json", [*ending("config.json", ".index.json"), *weights]), ""
     graphs = [name for name in listing if name.endswith(".onnx")]
     if len(graphs) == 1:
         return graphs, graphs[0]
-    advice = f"name one, as {repository}/<file>: {some(graphs)}" if graphs else "see docs/models.md for the families"
-    raise VoxstageError(f"{repository} does not hold one model of a known family; {advice}")
+    advice = f"name one, as {wanted.repository}/<file>: {some(graphs)}" if graphs else "see docs/models.md"
+    raise VoxstageError(f"{wanted.repository} does not hold one model of a known family; {advice}")
 
 
-def _download(repository: str, file: str | None, revision: str | None) -> dict[str, Any]:
+def _snapshots(wanted: _Wanted) -> list[Path]:
+    """The folders of the hub's cache that may be meant."""
     import huggingface_hub
 
+    try:
+        # With no file asked for, it does not insist on those that `hf download --include` has left out.
+        options = {"revision": wanted.revision, "allow_patterns": [], "local_files_only": True}
+        return [Path(huggingface_hub.snapshot_download(wanted.repository, **options))]  # type: ignore[call-overload]
+    except (OSError, ValueError):
+        if wanted.revision not in (None, "main"):
+            return []
+    # What was fetched by its commit has no record of being main.
+    folder = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{wanted.repository.replace('/', '--')}")
+    return list(folder.glob("snapshots/*"))
+
+
+def _cached(wanted: _Wanted) -> Path | None:
+    found = []
+    for snapshot in _snapshots(wanted):
+        listing = [str(path.relative_to(snapshot)) for path in snapshot.rglob("*") if path.is_file()]
+        with suppress(VoxstageError):
+            found.append(snapshot / _model_files(wanted, listing)[1])
+    return found[0] if len(found) == 1 else None
+
+
+def _download(wanted: _Wanted) -> Path:
+    import huggingface_hub
+
+    repository = wanted.repository
     say(f"Fetching {repository} from the Hugging Face hub")
     try:
-        try:
-            info = huggingface_hub.model_info(repository, revision=revision, timeout=30)
-            listing, commit = [sibling.rfilename for sibling in info.siblings or []], info.sha
-        except Exception as error:  # offline, the hub's own cache may still hold it
-            try:
-                folder = Path(huggingface_hub.snapshot_download(repository, revision=revision, local_files_only=True))
-            except Exception:
-                raise error from None
-            listing, commit = [str(path.relative_to(folder)) for path in folder.rglob("*")], folder.name
-            if not any(name.endswith((".ckpt", ".safetensors", ".bin", ".onnx")) for name in listing):
-                raise
-        files, entry = _wanted_files(repository, listing, file)
+        info = huggingface_hub.model_info(repository, revision=wanted.revision, timeout=30)
+        files, entry = _model_files(wanted, [sibling.rfilename for sibling in info.siblings or []])
+        revision = wanted.revision  # by its name for the first file, so that the cache notes which commit that is
         for name in files:
-            folder = Path(huggingface_hub.hf_hub_download(repository, name, revision=commit)).parents[name.count("/")]
+            path = Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
+            snapshot = path.parents[name.count("/")]
+            revision = snapshot.name
     except VoxstageError:
         raise
     except Exception as error:  # the client has many kinds, and its HTTP library's show through
+        commits = some(path.name for path in _snapshots(wanted))
+        held = f"The cache has {commits}: not one whole model, or several to choose from with @<commit>.\n"
         raise VoxstageError(
-            f"{repository} could not be downloaded: {' '.join(str(error).split())[:300]}\n"
+            f"{repository} could not be downloaded: {' '.join(str(error).split())[:300]}\n{held if commits else ''}"
             "No other model is used in its place. The ways on:\n"
             "  - check the name, the network and, for a gated model, HF_TOKEN; HF_ENDPOINT names a mirror\n"
-            "  - download it on another machine, copy the folder here, and give its path as the extractor\n"
+            "  - download it on another machine, and copy HF_HOME here, or give the model's folder as the extractor\n"
             "  - use --extractor ivector or mfcc-stats, which need no download"
         ) from None
-    return {"revision": commit, "folder": str(folder), "files": files, "entry": entry}
+    return snapshot / entry

@@ -11,6 +11,7 @@ from voxstage.arrays import Array, batches
 from voxstage.errors import VoxstageError
 from voxstage.extractors.base import Extractor
 from voxstage.long_arrays import Series, equal_parts
+from voxstage.runtime.gpu import Shrinking, explaining_memory
 
 Network = Callable[[list[Array]], Sequence[Array]]  # from (frames, features) arrays to their vectors
 GPU_BATCH_SECONDS = 2000
@@ -27,7 +28,9 @@ class NeuralExtractor(Extractor):
     def network(self, device: str) -> Network:
         self._networks = self._networks or {}
         if device not in self._networks:
-            self._networks[device] = self.load(device)
+            with explaining_memory():
+                network = self.load(device)
+            self._networks[device] = network if device == "cpu" else Shrinking(network)
         return self._networks[device]
 
     @property

@@ -17,7 +17,7 @@ from voxstage.features.frontend import FrontEnd
 from voxstage.features.spectra import Fbank
 from voxstage.files import Card
 from voxstage.kaldi.options import read_options
-from voxstage.runtime.sessions import has_cuda, open_session, read_graph
+from voxstage.runtime.sessions import NoCuda, open_session, read_graph
 
 MAKERS = {"wespeaker": {"window_type": "hamming"}, "3d-speaker": {"sample_scale": 1.0}}
 INPUT_NAMES = {"feats": "wespeaker", "feature": "3d-speaker"}
@@ -99,13 +99,13 @@ class OnnxExtractor(NeuralExtractor):
         return TrainingRecord.from_json(self.files[0], json.loads(self._record)) if self._record else UNKNOWN
 
     def load(self, device: str) -> Network:
-        if device != "cpu" and not has_cuda():
+        try:
+            session = open_session(self.files[0], device)
+        except NoCuda as error:
             if self.options.device != "auto":
-                raise VoxstageError(
-                    "ONNX models need the package onnxruntime-gpu, in place of onnxruntime, to use a GPU"
-                )
-            device, self.remark = "cpu", "computed on the CPU, since onnxruntime-gpu is not installed"
-        session = open_session(self.files[0], device)
+                raise
+            self.remark = f"computed on the CPU: {error}"
+            session = open_session(self.files[0])
 
         def run(frames: Array) -> Array:
             # These models take no lengths, so padding would change the result: each utterance runs alone.

@@ -117,15 +117,17 @@ class ModelReference:
     path: Path
     options: ModelOptions
     arguments: dict[str, Any]
-    stamp: int
+    stamp: int  # of the files; a node's own copy has another, and is known by its content
+    fingerprint: str
 
     @classmethod
     def of(cls, model: Extractor) -> Self:
         options = ModelOptions(**vars(model.options))
-        return cls(model.path.absolute(), options, model.arguments, shared_stamp(map(os.stat, model.files)))
+        stamp = shared_stamp(map(os.stat, model.files))
+        return cls(model.path.absolute(), options, model.arguments, stamp, model.fingerprint)
 
     def open(self) -> Extractor:
         model = open_model(self.path, self.options, **self.arguments)
-        unchanged = shared_stamp(map(os.stat, model.files)) == self.stamp
-        require(unchanged, f"the model in {self.path} changed while the run was under way")
+        unchanged = shared_stamp(map(os.stat, model.files)) == self.stamp or model.fingerprint == self.fingerprint
+        require(unchanged, f"the model in {self.path} changed while the run was under way, or differs on this node")
         return model

@@ -15,7 +15,7 @@ from typing import Self
 
 from voxstage.backups import files_under
 from voxstage.files import atomic
-from voxstage.jobs.lock import acquire
+from voxstage.jobs.lock import acquire, flock
 from voxstage.keys import digest
 
 SHARED, PRIVATE = "cache", "archives"  # its name in a work folder, and in a step's own folder
@@ -85,7 +85,7 @@ class Cache:
             yield
             return
         with (self.root / ".lock").open() as stream:
-            fcntl.flock(stream, fcntl.LOCK_SH)
+            flock(stream.fileno(), fcntl.LOCK_SH, self.root)
             yield
 
     @contextmanager

@@ -16,6 +16,7 @@ from typing import Any
 
 from voxstage.errors import VoxstageError
 from voxstage.files import atomic
+from voxstage.runtime.gpu import explaining_memory
 
 TICK_SECONDS = 0.25
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -42,11 +43,13 @@ class Job:
         self.cwd: str = content["cwd"]
         self.threads: int = content["threads"]
         self.shards: int = content["shards"]
+        self.has_gpu: bool = content["has_gpu"]  # it was asked for, from a scheduler
 
     def run(self) -> None:
         """Do the work, and leave its result as the proof that this shard is done."""
         work: Callable[[Job], object] = pickle.loads((self._plan / "work").read_bytes())
-        result = work(self)
+        with explaining_memory():
+            result = work(self)
         self._report()
         with atomic(self._plan / f"{self.number}.done", sync=False) as stream:
             pickle.dump(result, stream)

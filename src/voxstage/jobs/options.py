@@ -13,6 +13,7 @@ from typing import Annotated, Self
 
 from voxstage.errors import VoxstageError, require
 from voxstage.jobs.launchers.request import cores
+from voxstage.runtime.devices import local_gpus
 
 OUR_LAUNCHERS = ("run.pl", "queue.pl", "slurm.pl")
 JOBS_PER_GPU = 3
@@ -50,9 +51,9 @@ class Jobs:
         """With another launcher, if one is given."""
         return dataclasses.replace(self, cmd=cmd or self.cmd)
 
-    def sharing(self, gpus: int) -> Self:
+    def sharing(self, device: str) -> Self:
         """Unless nj is given, a few jobs for each local GPU keep it fed. One for each core would exhaust its memory."""
-        if gpus and self.is_local and not self.nj:
+        if self.is_local and not self.nj and (gpus := local_gpus(device)):
             return dataclasses.replace(self, nj=min(cores(), JOBS_PER_GPU * gpus))
         return self
 

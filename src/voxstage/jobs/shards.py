@@ -64,6 +64,7 @@ def run_shards(
     plan = log.with_name(f".plan.{log.name}.{secrets.token_hex(6)}")
     plan.mkdir(parents=True)
     about = {"label": label, "threads": threads, "shards": len(ranges), "cwd": os.getcwd()}
+    about["has_gpu"] = not jobs.is_local and jobs.option("--gpu") > 0
     (plan / "plan.json").write_text(json.dumps(about))
     (plan / "work").write_bytes(pickle.dumps(work))
     _write_items(plan, items, ranges)

@@ -1,13 +1,18 @@
 """Text tables. They are read as editors save them, and written as Kaldi wants them: LF, in byte order."""
 
+import gzip
+import re
+import zlib
 from collections.abc import Iterator, Mapping
 from math import isfinite
 from pathlib import Path
 
 from voxstage.errors import VoxstageError
 from voxstage.files import write_lines
+from voxstage.names import as_id
 
 MAX_LINE = 64 * 2**20  # a spk2utt line with a million ids fits
+KALDI_SPACE = re.compile(r"\s+", re.ASCII)
 
 
 class TableError(VoxstageError):
@@ -16,9 +21,9 @@ class TableError(VoxstageError):
 
 
 def read_lines(path: Path, strip: str | None = None) -> Iterator[tuple[int, str]]:
-    """Each line that is not blank, stripped, with its number."""
+    """Each line that is not blank, stripped, with its number. A .gz file is unpacked."""
     try:
-        with path.open(encoding="utf-8-sig") as stream:
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as stream:
             for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
                     raise TableError(path, number, f"the line is longer than the limit of {MAX_LINE >> 20} MB")
@@ -29,18 +34,31 @@ def read_lines(path: Path, strip: str | None = None) -> Iterator[tuple[int, str]
                     yield number, text
     except UnicodeDecodeError:
         raise VoxstageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise VoxstageError(f"{path} cannot be unpacked: {error}") from None
+
+
+def split_fields(line: str, splits: int = -1, least: int = 0) -> list[str]:
+    """As for Kaldi, a wide or no-break space is part of a name, unless the line has too few fields without it."""
+    if not line.isascii() and len(fields := KALDI_SPACE.split(line, max(splits, 0))) >= least:
+        return [stripped for field in fields if (stripped := field.strip())]
+    return line.split(None, splits)
 
 
 def read_rows(path: Path, form: str) -> Iterator[tuple[int, list[str]]]:
     """The fields of each line, checked against a form such as `<utt> <speaker>`.
 
-    In a form, `[x]` is optional and a closing `...` takes the rest of the line as one field.
+    In a form, `[x]` is optional and a closing `...` takes the rest of the line as one field. All others are ids.
     """
     names = form.split()
     least = sum(not name.startswith("[") for name in names)
     splits = len(names) - 1 if form.endswith("...") else -1
     for number, line in read_lines(path):
-        fields = line.split(None, splits)
+        if line.isascii():
+            fields = line.split(None, splits)
+        else:
+            fields = split_fields(line, splits, least)
+            fields = [field if place == splits else as_id(field) for place, field in enumerate(fields)]
         if not least <= len(fields) <= len(names):
             raise TableError(path, number, f"expected '{form}', but found {line[:100]!r}")
         yield number, fields

@@ -56,7 +56,7 @@ def prepare_tables(step: Step, corpus: Corpus, front_end: FrontEnd | None) -> st
         edited += [name for name in sorted(others) if not _is_same(draft / name, data / name)]
         summary = describe(corpus)
         if edited := [name for name in edited if (data / name).exists()]:
-            backup = back_up(data, ALL_TABLES)
+            backup = back_up(data, {*ALL_TABLES, *wanted, *last})
             say(f"  {data} is prepared anew. Your edits of {', '.join(edited)} are kept in {backup}")
             summary += f" (your edited tables are now in {backup})"
         obsolete = {*TABLE_NAMES, *last, *((FEATS, VAD) if front_end else ())} - set(names)
@@ -87,7 +87,10 @@ def write_corpus(corpus: Corpus, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="voxstage-") as draft:
         corpus.write(Path(draft))
-        install(Path(draft), target, what="the data directory", whole=ALL_TABLES, superseded=TABLE_NAMES)
+        whole = {*ALL_TABLES, *corpus.labels}
+        install(Path(draft), target, what="the data directory", whole=whole, superseded=TABLE_NAMES)
+    for note in corpus.notes:
+        say(f"  note: {note}")
     say(f"{target}: {describe(corpus)}")
 
 
@@ -97,7 +100,8 @@ def write_derived(tables: Tables, target: Path, sources: Sequence[Path], *, back
     if back_up_old and target.exists():
         with tempfile.TemporaryDirectory(prefix="voxstage-") as draft:
             tables.write(Path(draft))
-            install(Path(draft), target, what="the data directory", whole=ALL_TABLES, superseded=ALL_TABLES)
+            whole = {*ALL_TABLES, *tables.content}
+            install(Path(draft), target, what="the data directory", whole=whole, superseded=ALL_TABLES)
     else:
         tables.write(target)
     _register(target, [tables.content.get(name, {}) for name in (FEATS, VAD)])

@@ -14,7 +14,6 @@ from voxstage.console import say
 from voxstage.corpus.audio import ALL
 from voxstage.corpus.channels import channel_counts, channel_suffixes
 from voxstage.corpus.datadir import TABLE_NAMES, Corpus, Segment, as_entry, is_data_dir
-from voxstage.corpus.folder import as_id
 from voxstage.corpus.rttm import Turn, read_regions, read_rttm, write_rttm
 from voxstage.diarization.scoring import Scoring
 from voxstage.enrolment.store import VectorStore
@@ -23,6 +22,7 @@ from voxstage.extractors.base import Extractor
 from voxstage.files import write_json
 from voxstage.jobs.cached_map import Context
 from voxstage.jobs.journal import payloads
+from voxstage.names import as_id
 from voxstage.pipeline.diarization_jobs import Diarized, Method, Recording, diarize_all
 from voxstage.pipeline.outcome import AudioOptions
 

@@ -105,7 +105,7 @@ class _Diarization(Computation[_Item]):
             for item in items:
                 try:
                     diarized, remarks = self._diarize(item, diarizer, reader, worker)
-                    check_unchanged(item.recording.audio, item.content.stamp)
+                    check_unchanged(item.recording.audio, item.content)
                 except BadAudio as error:
                     yield Failure(item.recording.name, str(error))
                 else:

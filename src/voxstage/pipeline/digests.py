@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ UNREADABLE_STAMP = -1  # no job finds this one, so no result is ever kept under 
 class Content(NamedTuple):
     key: str
     stamp: int  # the `shared_stamp` of the files behind it
+    files: tuple[str, ...] = ()  # the keys of those files
 
 
 class _File(NamedTuple):
@@ -80,7 +82,9 @@ def file_contents(paths: Collection[str], context: Context) -> dict[str, Content
     entries = cached_map(_FileDigests(), files, context, "read_files").entries
     for file in files:
         entry = entries.pop(file.key, None)
-        contents[file.path] = Content(entry.note, file.stamp) if entry else Content(file.key, UNREADABLE_STAMP)
+        contents[file.path] = (
+            Content(entry.note, file.stamp, (entry.note,)) if entry else Content(file.key, UNREADABLE_STAMP)
+        )
     return contents
 
 
@@ -151,26 +155,36 @@ class AudioContents:
             key = digest(key, float(audio.start), float(audio.end), audio.channel)
         if audio.effects:
             key = digest(key, REVISIONS["effects"], audio.effects)
-        return whole if key is whole.key else Content(key, whole.stamp)
+        return whole if key is whole.key else whole._replace(key=key)
 
     def recording(self, audio: Audio) -> Content:
         if not audio.piped:
             file = self._files[audio.source]
-            return file if audio.offset is None else Content(digest(file.key, audio.offset), file.stamp)
+            return file if audio.offset is None else file._replace(key=digest(file.key, audio.offset))
         if audio.source not in self._pipes:
             inputs = pipe_inputs(audio.source)
             gone = Content(FAILED, UNREADABLE_STAMP)
             files = [self._files.get(os.path.abspath(name), gone) for name in inputs.files] if inputs else [gone]
-            key = digest(inputs and inputs.words, [file.key for file in files])
-            self._pipes[audio.source] = Content(key, sum(file.stamp for file in files))
+            keys = [file.key for file in files]
+            key = digest(inputs and inputs.words, keys)
+            self._pipes[audio.source] = Content(key, sum(file.stamp for file in files), tuple(keys))
         return self._pipes[audio.source]
 
 
-def check_unchanged(audio: Audio, stamp: int) -> None:
+@lru_cache(8)
+def _digest_at(path: str, stamp: str) -> str:
+    """The stamp keeps a recording from being read again for each of its segments."""
+    return content_digest(path)
+
+
+def check_unchanged(audio: Audio, planned: Content) -> None:
     """For a job that has read the audio. A result of other audio than its key names would mislead every later run."""
     try:
-        unchanged = shared_stamp(map(os.stat, audio.files())) == stamp
+        statuses = [(path, os.stat(path)) for path in audio.files()]
+        unchanged = shared_stamp(status for _, status in statuses) == planned.stamp
+        if not unchanged and planned.files:  # each node may have a copy of its own
+            unchanged = tuple(_digest_at(path, stamp_of(status)) for path, status in statuses) == planned.files
     except OSError:
         unchanged = False
     if not unchanged:
-        raise BadAudio(f"{audio.entry}: it changed while the run was under way")
+        raise BadAudio(f"{audio.entry}: it changed while the run was under way, or differs on this node")

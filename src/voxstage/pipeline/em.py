@@ -28,7 +28,8 @@ from voxstage.pipeline.probes import SETTINGS
 from voxstage.pipeline.reader import FeatureReader
 from voxstage.pipeline.recording import Step
 from voxstage.pipeline.sources import STORED, Source, stored_sources
-from voxstage.runtime.devices import Device, check_device, local_gpus, resolve_device
+from voxstage.runtime.devices import Device, check_device, resolve_device
+from voxstage.runtime.gpu import turn_off_tf32
 from voxstage.training.sizing import Size, choose_size
 from voxstage.training.ubm import Totals
 
@@ -63,7 +64,7 @@ class TrainingSet:
 
     @classmethod
     def read(cls, step: Step, data: Path, training: Training) -> Self:
-        context = step.context(training.jobs.sharing(local_gpus(training.device)))
+        context = step.context(training.jobs.sharing(training.device))
         step.reads(data, probe=SETTINGS)
         corpus = read_data_dir(data)
         stored = stored_sources(data, corpus, context)
@@ -117,7 +118,10 @@ class FrameReading(NamedTuple):
     device: str
 
     def engine(self, worker: Worker) -> Engine:
-        return engine_for(resolve_device(self.device, worker.number))
+        device = resolve_device(self.device, worker.number)
+        if device != "cpu":
+            turn_off_tf32()
+        return engine_for(device)
 
     def frames(self, sources: Iterable[Source], worker: Worker) -> Iterator[Array]:
         """(frames, dim) for each."""

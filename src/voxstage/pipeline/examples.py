@@ -11,7 +11,7 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.corpus.audio import Audio, AudioReader
-from voxstage.corpus.folder import audio_files
+from voxstage.corpus.listing import audio_files
 from voxstage.errors import BadAudio, Unusable, VoxstageError, require
 from voxstage.features.frontend import FrontEnd
 from voxstage.jobs.cached_map import Computation, Context, Result, Worker, cached_map

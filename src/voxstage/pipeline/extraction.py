@@ -27,7 +27,7 @@ from voxstage.pipeline.origin import VAD, Origin, check_feature_options
 from voxstage.pipeline.outcome import Outcome
 from voxstage.pipeline.reader import FeatureReader
 from voxstage.pipeline.sources import Source, Sources, are_from_audio, audio_sources, estimate_seconds, stored_sources
-from voxstage.runtime.devices import local_gpus, resolve_device
+from voxstage.runtime.devices import resolve_device, why_cpu
 from voxstage.speech.detection import Detection
 
 
@@ -75,6 +75,8 @@ class Extraction(Computation[Source]):
         model = self.model.open()
         device = resolve_device(model.options.device, worker.number)
         print(f"extracting with {model.kind} on {device}", flush=True)
+        cause = why_cpu() if device == "cpu" and model.options.device == "auto" else ""
+        on_cpu = cause and f"computed on the CPU, since {cause}"
         waiting: deque[_Waiting] = deque()
         rejected: list[Result | Failure] = []
 
@@ -98,16 +100,16 @@ class Extraction(Computation[Source]):
 
         with FeatureReader(self.front_end, self.detection) as reader:
             for vector in model.embed(inputs(reader), device):
-                yield self._result(waiting.popleft(), vector, model.remark)
+                yield self._result(waiting.popleft(), vector, [model.remark, on_cpu])
                 worker.tick()
                 while rejected:
                     yield rejected.pop()
         yield from rejected
 
-    def _result(self, utterance: _Waiting, vector: Array, remark: str) -> Result | Failure:
+    def _result(self, utterance: _Waiting, vector: Array, more_remarks: list[str]) -> Result | Failure:
         if not (np.isfinite(vector).all() and vector.any()):
             return Failure(utterance.source.utt, "the model gave a vector that is zero or not finite")
-        remarks = "; ".join(filter(None, [utterance.remarks, remark]))
+        remarks = "; ".join(filter(None, [utterance.remarks, *more_remarks]))
         return Result(self.key(utterance.source), encode(vector), utterance.centiseconds, remarks, utterance.audio_hash)
 
 
@@ -141,7 +143,7 @@ def model_sources(
 
 
 def model_jobs(model: Extractor, jobs: Jobs, cuda_cmd: str = "") -> Jobs:
-    return jobs.through(cuda_cmd if model.is_neural else "").sharing(local_gpus(model.options.device))
+    return jobs.through(cuda_cmd if model.is_neural else "").sharing(model.options.device)
 
 
 def extract(model: Extractor, sources: Sources, context: Context, label: str) -> Outcome:

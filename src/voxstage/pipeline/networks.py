@@ -46,7 +46,7 @@ from voxstage.pipeline.sources import (
 )
 from voxstage.pipeline.trained import is_in_place, obtain
 from voxstage.recipe_files import conf_file
-from voxstage.runtime.devices import local_gpus, resolve_device
+from voxstage.runtime.devices import all_devices, local_gpus, why_cpu
 from voxstage.training.augmentation import LITTLE_HOURS
 from voxstage.training.neural.config import TrainConfig
 from voxstage.training.neural.examples import Examples
@@ -227,9 +227,10 @@ def _config_files(step: Step, kind: str, options: NetworkOptions, is_little: boo
     if options.train_config or options.init:
         return [options.train_config or conf_file(Path("conf/train_finetune.conf"))]
     jobs = options.trainer_jobs
-    on_gpu = jobs.option("--gpu") > 0 or (jobs.is_local and local_gpus(options.model.device) > 0)
+    device = options.model.device
+    on_gpu = local_gpus(device) > 0 if jobs.is_local else jobs.option("--gpu") > 0 and device != "cpu"
     if jobs.is_local and not on_gpu:
-        step.reads(step.directory, probe=GPUS, option=options.model.device)
+        step.reads(step.directory, probe=GPUS, option=device)
     full = conf_file(Path(f"conf/train_{kind}.conf"))
     # A network that a GPU has trained at full size does not give way to a small one when the GPU is gone.
     if on_gpu or not is_little:
@@ -299,13 +300,13 @@ class _TrainingJob:
 
     def _devices(self, job: Job) -> list[str]:
         """One for each training process."""
-        import torch
-
         config = self.config
-        first = resolve_device(self.device)
-        if first == "cpu":
+        devices = all_devices(self.device)
+        if devices == ["cpu"]:
+            if job.has_gpu and self.device == "auto":  # the network's size was chosen for one
+                raise VoxstageError(f"the training asked for a GPU, but {why_cpu()}. For the CPU, pass --device cpu")
             fitting = min(job.threads, max(1, config.batch_size // CHUNKS_A_CPU_PROCESS))
             return ["cpu"] * (config.num_processes or fitting)
-        if self.device.startswith("cuda:"):
-            return [first]
-        return [resolve_device(f"cuda:{index}") for index in range(config.num_processes or torch.cuda.device_count())]
+        has_enough = config.num_processes <= len(devices) or self.device.startswith("cuda:")
+        require(has_enough, f"--num-processes is {config.num_processes}, but {len(devices)} GPUs work here")
+        return devices[: config.num_processes or None]

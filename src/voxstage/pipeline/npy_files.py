@@ -17,6 +17,7 @@ from voxstage.jobs.lock import locked
 from voxstage.jobs.options import Jobs
 from voxstage.kaldi.archives import Loader
 from voxstage.kaldi.tables import read_table, write_table
+from voxstage.keys import digest
 from voxstage.pipeline.extraction import extract, model_jobs, model_sources, takes_stored_features
 from voxstage.pipeline.origin import BAD_LIST
 from voxstage.pipeline.outcome import AudioOptions, Outcome
@@ -24,16 +25,23 @@ from voxstage.speech.detection import Detection
 
 WORK = ".voxstage"
 MAX_NAMED = 20
+MAX_STEM_BYTES = 255 - len(".npy")
+KEPT_BYTES = 200
 
 
 def npy_path(directory: Path, utt: str) -> Path:
-    """An id is text: a slash in it must not lead to another folder."""
-    return directory / (utt.replace("%2F", "%252F").replace("/", "%2F") + ".npy")
+    """An id is text: a slash in it must not lead to another folder. One that is too long ends in a digest."""
+    name = utt.replace("%2F", "%252F").replace("/", "%2F")
+    if len(name.encode()) > MAX_STEM_BYTES:
+        name = f"{name.encode()[:KEPT_BYTES].decode(errors='ignore')}-{digest(utt)[:16]}"
+    return directory / f"{name}.npy"
 
 
 def write_npy(directory: Path, utt: str, vector: Array) -> None:
     content = io.BytesIO()
     np.save(content, vector)
+    if len(utt.encode()) > MAX_STEM_BYTES:
+        say(f"  note: the id {utt[:40]}... is too long for a file name; its vector is in {npy_path(directory, utt)}")
     with atomic(npy_path(directory, utt), sync=False) as stream:
         stream.write(content.getvalue())
 

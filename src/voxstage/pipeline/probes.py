@@ -1,12 +1,13 @@
 """The kinds of thing that steps read and write, each with the way to take its key."""
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 from voxstage.corpus.datadir import TABLE_NAMES, Corpus, is_data_dir
-from voxstage.corpus.folder import audio_files
+from voxstage.corpus.listing import audio_files
 from voxstage.corpus.sources import read_corpus
 from voxstage.jobs.cached_map import Context
 from voxstage.jobs.records import MAX_STAMPS, Probe, Reading
@@ -18,6 +19,7 @@ from voxstage.pipeline.provenance import VECTORS
 from voxstage.pipeline.sources import AUDIO, STORED
 from voxstage.runtime.devices import local_gpus
 
+MANIFEST_NAME = re.compile(r"^metadata\.|(cuts|supervisions|recordings).*\.json", re.IGNORECASE)
 SETTINGS_FILES = ("*config.json", "model.json", "*.yaml", "*.yml", "*.conf", "conf/*.conf", "delta_opts")
 
 
@@ -34,26 +36,27 @@ def _read_settings(folder: Path, option: str, context: Context) -> Reading:
 
 
 def corpus_reading(path: Path, corpus: Corpus) -> Reading:
-    value = digest_all(chain.from_iterable(table.items() for table in vars(corpus).values()))
+    value = digest_all(chain.from_iterable(chain([name], table.items()) for name, table in corpus.tables().items()))
     if is_data_dir(path):
-        return Reading(value, [path / name for name in (*TABLE_NAMES, FEATS, VAD)])
+        return Reading(value, [path, *(path / name for name in (*TABLE_NAMES, FEATS, VAD, *corpus.labels))])
     # A folder's stamp changes with the list of what is in it.
     return Reading(value, list(_folders_in(path)) if path.is_dir() and len(corpus.wav) <= MAX_STAMPS else [])
 
 
 def _folders_in(root: Path) -> Iterator[str]:
-    """With the links in them, which may come to lead to folders."""
+    """With the links in them, which may come to lead to folders, and any manifests."""
     seen = set()
     for folder, below, files in os.walk(root, followlinks=True):
         yield folder
-        yield from filter(os.path.islink, (os.path.join(folder, name) for name in files))
+        paths = (os.path.join(folder, name) for name in files)
+        yield from (path for path in paths if os.path.islink(path) or MANIFEST_NAME.search(os.path.basename(path)))
         if os.path.realpath(folder) in seen:
             below.clear()
         seen.add(os.path.realpath(folder))
 
 
 def _read_corpus(path: Path, languages: str, context: Context) -> Reading:
-    return corpus_reading(path, read_corpus(path, languages=bool(languages)))
+    return corpus_reading(path, read_corpus(path, languages=bool(languages), labels=True, quiet=True))
 
 
 def _read_sounds(folder: Path, option: str, context: Context) -> Reading:

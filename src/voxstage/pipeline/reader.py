@@ -35,9 +35,9 @@ class FeatureReader(ExitStack):
 
     def samples(self, source: Source) -> tuple[Series, str]:
         """With remarks on what was done to them."""
-        assert source.audio
+        assert source.audio and source.content
         samples, remarks = self._audio.read_speech(source.audio, self.front_end.need_analysis().rate)
-        check_unchanged(source.audio, source.stamp)
+        check_unchanged(source.audio, source.content)
         return samples, "; ".join(remarks)
 
     def read(self, source: Source) -> Features:

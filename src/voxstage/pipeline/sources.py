@@ -19,7 +19,7 @@ from voxstage.jobs.records import MAX_STAMPS, Probe, Reading
 from voxstage.jobs.revisions import REVISIONS
 from voxstage.kaldi.archives import Loader, split_location
 from voxstage.keys import digest, digest_all, key_of
-from voxstage.pipeline.digests import AudioContents, file_contents
+from voxstage.pipeline.digests import AudioContents, Content, file_contents
 from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin, read_bad_list
 from voxstage.pipeline.provenance import provenance
 from voxstage.speech.detection import Detection
@@ -36,7 +36,7 @@ class Source(NamedTuple):
     feats: str = ""
     vad: str = ""
     audio: Audio | None = None
-    stamp: int = 0  # of the audio's files
+    content: Content | None = None  # of the audio, as it was planned
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def audio_sources(
     for utt, audio in corpus.audio(channel):
         content = contents.of(audio)
         feats_key = digest(feats_signature, content.key, utt if dithered else "")
-        sources.append(Source(utt, feats_key, digest(vad_signature, feats_key), audio=audio, stamp=content.stamp))
+        sources.append(Source(utt, feats_key, digest(vad_signature, feats_key), audio=audio, content=content))
     reading = _audio_reading(corpus, channel, contents)
     return Sources(sources, front_end.raw, reading, contents.has_opaque_pipes, detection=detection)
 
@@ -180,7 +180,7 @@ def estimate_hours(sources: Sequence[Source]) -> float:
 
 
 def _read_audio(data: Path, channel: str, context: Context) -> Reading:
-    corpus = for_channel(read_corpus(data), channel)
+    corpus = for_channel(read_corpus(data, quiet=True), channel)
     contents = AudioContents((audio for _, audio in corpus.audio()), context)
     return _audio_reading(corpus, channel, contents)
 

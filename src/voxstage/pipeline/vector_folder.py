@@ -9,6 +9,7 @@ from typing import Self
 from voxstage.corpus.datadir import PARTIAL_TABLES, Corpus, is_data_dir, read_locations
 from voxstage.corpus.recordings import recordings_of
 from voxstage.corpus.training_record import RECORD
+from voxstage.corpus.trial_names import audio_paths
 from voxstage.errors import VoxstageError, require, some
 from voxstage.extractors.base import Extractor
 from voxstage.extractors.hub import revision_of
@@ -38,13 +39,13 @@ class Labels:
     """What `write_tables` needs of a corpus."""
 
     utt2spk: dict[str, str]
-    wav: dict[str, str]  # empty if the utterances are segments
+    files: dict[str, str]  # for trial keys that name them
     others: dict[str, dict[str, str]]  # tables by their names
 
     @classmethod
     def of(cls, corpus: Corpus) -> Self:
         others = {name: getattr(corpus, name) for name in ("utt2lang", *PARTIAL_TABLES)}
-        return cls(corpus.utt2spk, {} if corpus.segments else corpus.wav, others | {RECORDINGS: recordings_of(corpus)})
+        return cls(corpus.utt2spk, audio_paths(corpus), others | {RECORDINGS: recordings_of(corpus)})
 
 
 def write_tables(directory: Path, model: Extractor, labels: Labels, outcome: Outcome) -> None:
@@ -58,7 +59,7 @@ def write_tables(directory: Path, model: Extractor, labels: Labels, outcome: Out
     optional = {
         **{name: {utt: table[utt] for utt in outcome.done if utt in table} for name, table in labels.others.items()},
         SKIPPED_SPEAKERS: {utt: labels.utt2spk[utt] for utt in outcome.skipped},
-        AUDIO_FILES: {utt: entry for utt, entry in labels.wav.items() if not entry.endswith("|")},
+        AUDIO_FILES: labels.files,
     }
     for name, table in optional.items():
         if table:

@@ -8,6 +8,12 @@ from typing import Any
 
 from voxstage.errors import VoxstageError
 
+CUDA = "CUDAExecutionProvider"
+
+
+class NoCuda(VoxstageError):
+    """onnxruntime cannot use the GPU."""
+
 
 @cache
 def _onnx_schema() -> Any:
@@ -31,12 +37,6 @@ def read_graph(path: Path) -> Any:
         raise VoxstageError(f"{path} is damaged, or not an ONNX file") from None
 
 
-def has_cuda() -> bool:
-    import onnxruntime
-
-    return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
-
-
 def open_session(model: Path | bytes, device: str = "cpu", weights: dict[str, Any] | None = None) -> Any:
     """`weights` holds the arrays that the graph declares as external."""
     import onnxruntime
@@ -52,9 +52,15 @@ def open_session(model: Path | bytes, device: str = "cpu", weights: dict[str, An
         options.add_external_initializers(list(weights), values)
     providers: list[Any] = ["CPUExecutionProvider"]
     if device != "cpu":
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(device.partition(":")[2] or 0), "use_tf32": 0}))
+        if CUDA not in onnxruntime.get_available_providers():
+            raise NoCuda("ONNX models need the package onnxruntime-gpu, in place of onnxruntime, to use a GPU")
+        providers.insert(0, (CUDA, {"device_id": int(device.partition(":")[2] or 0), "use_tf32": 0}))
     try:
-        return onnxruntime.InferenceSession(model, options, providers)
+        session = onnxruntime.InferenceSession(model, options, providers)
     except Exception as error:  # onnxruntime's kinds share no base
         name = model if isinstance(model, Path) else "the model"
         raise VoxstageError(f"onnxruntime cannot load {name}: {error}") from None
+    if device != "cpu" and CUDA not in session.get_providers():  # it goes on with the CPU by itself
+        raise NoCuda("onnxruntime-gpu could not load its CUDA provider; see that its CUDA and cuDNN are installed")
+    session.disable_fallback()
+    return session

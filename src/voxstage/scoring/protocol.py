@@ -9,8 +9,9 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.corpus.training_record import TrainingRecord
-from voxstage.corpus.trials import Names, Trials, read_trials
-from voxstage.errors import VoxstageError, require, some
+from voxstage.corpus.trial_names import Names
+from voxstage.corpus.trials import Trials, read_trials
+from voxstage.errors import require
 from voxstage.files import write_lines
 from voxstage.scoring.backend import Backend
 from voxstage.scoring.calibration import apply_calibration
@@ -138,25 +139,20 @@ def _default(test: Vectors, enrol: Vectors | None) -> Protocol:
     return Protocol(description, enrol, test, pairs, Trials(enrol.ids, test.ids, pairs, is_target))
 
 
-def _rows(path: Path, side: str, names: list[str], vectors: Vectors) -> Array:
+def _rows(path: Path, what: str, names: list[str], vectors: Vectors, side: str = "") -> Array:
     """Each name's row, or -1 if it was skipped."""
     skipped = set(vectors.skipped)
-    if side == "enrolment":  # a speaker may have lost every utterance
+    if what == "enrolment":  # a speaker may have lost every utterance
         skipped |= set(vectors.table(SKIPPED_SPEAKERS).values()) - set(vectors.speakers.tolist())
     finder = Names(vectors.rows.keys() | skipped, vectors.table(AUDIO_FILES))
-    found = [finder.find(name) for name in names]
-    if unknown := [name for name, key in zip(names, found, strict=True) if key is None]:
-        message = f"{path} names {len(unknown)} {side} ids that are not in the data: {some(unknown)}"
-        if unknown[0] in vectors.speakers:
-            message += "; to score against speakers, give their audio as --enroll"
-        raise VoxstageError(message)
-    return np.array([vectors.rows.get(key or "", -1) for key in found], np.int32)
+    found = finder.find_all(path, what, names, vectors.speakers, side)
+    return np.array([vectors.rows.get(key, -1) for key in found], np.int32)
 
 
 def _listed(path: Path, enrol: Vectors, test: Vectors) -> Protocol:
     trials = read_trials(path)
     left = _rows(path, "enrolment", trials.enrol, enrol)[trials.pairs[:, 0]]
-    right = _rows(path, "test", trials.test, test)[trials.pairs[:, 1]]
+    right = _rows(path, "test", trials.test, test, trials.test_side)[trials.pairs[:, 1]]
     kept = (left >= 0) & (right >= 0)
     require(bool(kept.any()), f"every trial in {path} names an utterance that was skipped")
     is_target = None if trials.is_target is None else trials.is_target[kept]

@@ -15,7 +15,7 @@ def combine_data(
     sources: Annotated[list[Path], "the data directories to join"],
 ) -> None:
     """Join data directories. A table that one of them lacks is left out."""
-    tables, dropped = combine(Tables.read(source) for source in sources)
+    tables, dropped = combine(Tables.read_all(source) for source in sources)
     analyses = {recorded_front_end(source).analysis for source in sources} - {None}
     if FEATS in tables.content and len(analyses) > 1:
         raise VoxstageError("the sources' features were made with different options; remove their feats.scp first")

@@ -14,6 +14,20 @@ from voxstage.pipeline.data_dirs import write_corpus
 LIBRISPEECH_MD5 = {"dev-clean": "42e2234ba48799c1f50f24a7926300a1", "test-clean": "32fa31d27d2e1cad72775fee3f4849a9"}
 
 
+def _unpack(packed: tarfile.TarFile, folder: Path) -> None:
+    """Plain files alone, and only below the folder. tarfile's own filter needs Python 3.11.4."""
+    for member in packed:
+        if member.isdir():
+            continue
+        name = Path(member.name)
+        content = packed.extractfile(member) if member.isfile() else None
+        if content is None or name.is_absolute() or ".." in name.parts:
+            raise tarfile.TarError(f"{member.name} is no plain file below its folder")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / name).open("wb") as stream:
+            shutil.copyfileobj(content, stream)
+
+
 def download_librispeech(
     directory: Annotated[Path, "where the audio and the data directory <part> go"],
     *,
@@ -33,7 +47,7 @@ def download_librispeech(
             shutil.rmtree(scratch, ignore_errors=True)
             try:
                 with tarfile.open(archive) as packed:
-                    packed.extractall(scratch, filter="data")
+                    _unpack(packed, scratch)
             except tarfile.TarError as error:
                 raise VoxstageError(f"{archive} cannot be unpacked: {error}") from None
             audio.parent.mkdir(exist_ok=True)

@@ -19,7 +19,7 @@ from voxstage.pipeline.sources import AUDIO
 @recorded("target", not_in="source", prints=True)
 def prepare_data(
     step: Step,
-    source: Annotated[Path, "a folder of audio, a CSV or TSV manifest, or a data directory"],
+    source: Annotated[Path, "a folder of audio, a manifest, or a data directory"],
     target: Annotated[Path, "the data directory to write"],
     *,
     languages: Annotated[bool, "the top folders are languages, not speakers"] = False,
@@ -32,7 +32,7 @@ def prepare_data(
     options: ModelOptions,
 ) -> str:
     """Check a corpus and write its tables. Your edits stand until the corpus changes, and are then backed up."""
-    corpus = read_corpus(source, languages=languages)
+    corpus = read_corpus(source, languages=languages, labels=True)
     step.reads(source, probe=CORPUS, option="languages" if languages else "", reading=corpus_reading(source, corpus))
     check_channel(channel)
     if channel == ALL:

@@ -30,4 +30,4 @@ def prepare_voxceleb(
         write_trials(target / "trials", listed)
     kept = {utt: speaker for utt, speaker in corpus.utt2spk.items() if speaker in speakers}
     require(bool(kept), f"no audio is left under {some(map(str, roots))}")
-    write_corpus(Corpus(kept, {utt: corpus.wav[utt] for utt in kept}), target)
+    write_corpus(Corpus(kept, {utt: corpus.wav[utt] for utt in kept}, notes=corpus.notes), target)

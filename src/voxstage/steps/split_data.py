@@ -17,7 +17,7 @@ def split_data(
     per_utt: Annotated[bool, "let a speaker's utterances go to different pieces"] = False,
 ) -> None:
     """Split into <data>/split<count>/1 and so on (split<count>utt with --per-utt), in pieces of equal duration."""
-    tables = Tables.read(data)
+    tables = Tables.read_all(data)
     groups = [[utt] for utt in sorted(tables.utt2spk)] if per_utt else list(invert(tables.utt2spk).values())
     if not 0 < count <= len(groups):
         what = "utterances" if per_utt else "speakers; --per-utt splits by utterance"

@@ -7,7 +7,7 @@ from typing import Annotated
 from voxstage.console import say
 from voxstage.corpus.editing import Tables
 from voxstage.errors import require, some
-from voxstage.kaldi.tables import invert, read_lines
+from voxstage.kaldi.tables import invert, read_rows
 from voxstage.pipeline.data_dirs import durations, write_derived
 
 
@@ -24,12 +24,12 @@ def subset_data_dir(
     speakers: Annotated[bool, "keep whole speakers, up to about <count> utterances"] = False,
 ) -> None:
     """Copy part of a data directory. Without an option, <count> utterances spread evenly over it."""
-    tables = Tables.read(source)
+    tables = Tables.read_all(source)
     utts = sorted(tables.utt2spk)
     groups = invert(tables.utt2spk)
     if listing := utt_list or spk_list:
         require(len(rest) == 1 and not (utt_list and spk_list), "with one list, the arguments are <source> <target>")
-        names = {line.split()[0] for _, line in read_lines(listing)}
+        names = {fields[0] for _, fields in read_rows(listing, "<id> [more]...")}
         if unknown := names - set(utts if utt_list else groups):
             say(f"note: {len(unknown)} ids of {listing} are not in {source}: {some(sorted(unknown))}")
         kept = [utt for utt in utts if (utt if utt_list else tables.utt2spk[utt]) in names]

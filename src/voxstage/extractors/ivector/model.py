@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from voxstage.features.temporal import Deltas, ShiftedDeltas
 from voxstage.kaldi.models import read_extractor, read_extractor_shape, read_full_gmm
 from voxstage.kaldi.options import read_options
 from voxstage.long_arrays import Series
+from voxstage.runtime.gpu import exact_float32, explaining_memory
 
 
 def read_deltas(folder: Path) -> Deltas:
@@ -84,6 +86,15 @@ class IvectorExtractor(Extractor):
         return dataclasses.astuple(self.pruning)
 
     def embed(self, utterances: Iterable[Series], device: str) -> Iterator[Array]:
+        vectors = self._ivectors(utterances, device)
+        while True:  # the caller's own work between two vectors keeps the caller's settings
+            with nullcontext() if device == "cpu" else exact_float32(), explaining_memory():
+                vector = next(vectors, None)
+            if vector is None:
+                return
+            yield vector
+
+    def _ivectors(self, utterances: Iterable[Series], device: str) -> Iterator[Array]:
         if device not in self._loaded:
             ubm, engine = read_full_gmm(self.files[0]), engine_for(device)
             if ubm.means.shape != self.shape[:2]:

@@ -20,6 +20,7 @@ from voxstage.extractors.tdnn.networks import Architecture
 from voxstage.features.frontend import FrontEnd
 from voxstage.features.speechbrain import SpeechBrainFbank
 from voxstage.features.waveform import Waveform
+from voxstage.runtime.gpu import exact_float32
 
 MODULES = ("compute_features", "mean_var_norm", "embedding_model")
 FEATURE_STEPS = ("speechbrain.processing.features.", "speechbrain.nnet.normalization.")
@@ -164,7 +165,8 @@ class ThroughSpeechBrain(NeuralExtractor):
 
         if self._trust:
             sys.path.append(str(self.hparams.path.parent))  # for the model's own custom.py
-        modules = {name: self.hparams.build(call) for name, call in self.calls.items()}
+        with exact_float32():  # for the import of SpeechBrain
+            modules = {name: self.hparams.build(call) for name, call in self.calls.items()}
         for name, module in modules.items():
             if name in self._checkpoints:
                 state = load_with_torch(self._checkpoints[name])

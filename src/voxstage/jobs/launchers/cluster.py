@@ -15,9 +15,10 @@ from pathlib import Path
 from voxstage.errors import VoxstageError
 from voxstage.files import atomic
 from voxstage.jobs.launchers.config import Config
+from voxstage.jobs.launchers.environment import write_environment
 from voxstage.jobs.launchers.request import Request, log_tail
 from voxstage.jobs.launchers.schedulers import Scheduler, State, TaskState
-from voxstage.jobs.launchers.script import script_path, script_text
+from voxstage.jobs.launchers.script import ENVIRONMENT, script_path, script_text
 from voxstage.kaldi.tables import read_lines
 from voxstage.recipe_files import conf_file
 
@@ -26,6 +27,8 @@ RETRIES = 2
 FS_WAIT = 15  # seconds for a status file to cross a shared file system
 QUERY_SECONDS = 3
 DEAF_SECONDS = 900  # how long the scheduler may fail to answer
+PENDING_SECONDS = 300  # after these, the scheduler's reason for the wait is passed on
+GPU_REQUEST = re.compile(r"gpus?(-per-\w+)?[=: ]+(\w+:)?[1-9]|gres[= ]gpu(?!:0)")  # in the scheduler's own options
 MAX_ARRAY = 5000  # the task numbers go on the submit command's line
 SIGKILL_STATUS, SIGTERM_STATUS = 137, 143
 
@@ -36,7 +39,6 @@ class Attempt:
     job: str = ""  # empty until it is submitted
     index: int = 0
     absent_since: float | None = None
-    held: bool = False
 
 
 class Submission:
@@ -46,16 +48,20 @@ class Submission:
         config = Config.parse(path, read_lines(path))
         options = {option: values[-1] for option, values in request.options.items() if option not in OWN_OPTIONS}
         self.limit = request.limit() if len(request.tasks) > 1 else 0
-        self.limit_in_config = config.knows("max_jobs_run")
+        self.limit_in_config = not scheduler.limit_is_in_array and config.passes_on("max_jobs_run")
         if self.limit and self.limit_in_config:
             options["max_jobs_run"] = str(self.limit)
         self.submit_line = config.submit_line(options)
+        asks_by_config = (config.defaults | options).get("gpu", "0") != "0"
+        self.wants_gpu = asks_by_config or bool(GPU_REQUEST.search(" ".join([self.submit_line, *request.native])))
         self.retries, self.fs_wait = request.number("retries", RETRIES), request.number("fs_wait", FS_WAIT)
         self.script = script_path(request)
         self.sync = self.script.parent / f"sync.{secrets.token_hex(6)}"
         self.open = {task: Attempt() for task in request.tasks}
         self.jobs: list[str] = []
         self.failed: list[int] = []
+        self.reported: set[tuple[str, str]] = set()  # each job's reasons for waiting
+        self.last_progress = time.monotonic()
 
     def run(self) -> list[int]:
         """Returns the tasks that failed."""
@@ -76,8 +82,10 @@ class Submission:
             self.request.log(task).parent.mkdir(parents=True, exist_ok=True)
             self.request.log(task).unlink(missing_ok=True)
         self.script.with_suffix(".log").unlink(missing_ok=True)
+        write_environment(self.sync / ENVIRONMENT)
+        text = script_text(self.request, self.scheduler.index_variable, wants_gpu=self.wants_gpu)
         with atomic(self.script) as stream:
-            stream.write(os.fsencode(script_text(self.request, self.scheduler.index_variable)))
+            stream.write(os.fsencode(text))
         self.script.chmod(0o755)
 
     def _watch(self) -> None:
@@ -125,16 +133,16 @@ class Submission:
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
         try:
             result = subprocess.run(["bash", "-c", line], capture_output=True, errors="replace", check=False)
-            match = re.search(self.scheduler.job_id, result.stdout)
-            self.jobs += [match[1]] if match else []
+            job = self.scheduler.submitted(result.stdout)
+            self.jobs += [job] if job else []
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-        if match is None:
+        if job is None:
             raise VoxstageError(
                 f"the scheduler refused the job: {(result.stderr + result.stdout).strip()}\n  {line[:500]}"
             )
         for index, task in enumerate(tasks, 1):
-            self.open[task] = Attempt(number, match[1], index)
+            self.open[task] = Attempt(number, job, index)
 
     def _native(self) -> list[str]:
         """Without `-sync`: the waiting is done here."""
@@ -147,16 +155,22 @@ class Submission:
         elif status in (SIGKILL_STATUS, SIGTERM_STATUS):
             self._fail(task, f"was killed (status {status}; if for memory, raise --mem)", retry=True)
         else:
-            self._fail(task, f"failed with status {status}")
+            self._fail(task, f"failed with status {status}", has_ended=True)
 
     def _judge(self, task: int, task_state: TaskState, status: int | None) -> None:
         attempt, (state, words) = self.open[task], task_state
-        if state is State.HELD and not attempt.held:
-            self._tell(task, f"is on hold ({words}); waiting for its release")
-        attempt.held = state is State.HELD
+        if state is State.RUNNING:
+            self.last_progress = time.monotonic()
+        elif state is State.HELD:
+            self._tell_once(task, f"is on hold ({words}); waiting for its release")
+        elif state is State.BLOCKED:
+            self._tell_once(task, f"cannot start as things stand ({words}); waiting, until you press Ctrl-C")
+        elif state is State.PENDING and time.monotonic() - self.last_progress > PENDING_SECONDS:
+            self._tell_once(task, f"has waited for {PENDING_SECONDS // 60} minutes with no task running ({words})")
         if state is State.ERROR:
-            self.scheduler.cancel(attempt.job, attempt.index)
             self._fail(task, f"is in an error state ({words})")
+        elif state is State.IMPOSSIBLE:
+            self._fail(task, f"can never start ({words}); change what --cmd or the config asks for")
         elif state is State.CANCELLED:
             self._fail(task, f"was cancelled ({words})")
         elif state is State.KILLED:
@@ -170,8 +184,10 @@ class Submission:
         elif time.monotonic() - attempt.absent_since >= self.fs_wait:
             self._fail(task, "was lost: it left the queue without a result (killed or cancelled?)", retry=True)
 
-    def _fail(self, task: int, what: str, *, retry: bool = False) -> None:
+    def _fail(self, task: int, what: str, *, retry: bool = False, has_ended: bool = False) -> None:
         log, number = self.request.log(task), self.open[task].number
+        if not has_ended:  # the scheduler may still hold it, or queue it again by itself; two attempts must not meet
+            self.scheduler.cancel(self.open[task].job, self.open[task].index)
         again = retry and number < self.retries
         advice = f"; trying again ({number + 1} of {self.retries})" if again else ""
         # Many tasks often fail for one cause: the first few logs tell it.
@@ -182,6 +198,12 @@ class Submission:
         else:
             del self.open[task]
             self.failed.append(task)
+
+    def _tell_once(self, task: int, news: str) -> None:
+        """For all of a job's tasks."""
+        if (key := (self.open[task].job, news)) not in self.reported:
+            self.reported.add(key)
+            self._tell(task, news)
 
     def _tell(self, task: int, news: str) -> None:
         print(f"{self.name}: task {task} (job {self.open[task].job}) {news}", file=sys.stderr, flush=True)

@@ -25,8 +25,6 @@ class Config:
             if match := re.fullmatch(r"command\s+(.+)", line):
                 command = match[1]
             elif match := re.fullmatch(r"option\s+([^=\s]+)=(\S+)\s*(.*)", line):
-                if match[2] == "*" and "$0" not in match[3]:
-                    raise TableError(path, number, "a line for every value must say where the value goes, with $0")
                 rules[match[1].replace("-", "_"), match[2]] = match[3]
             elif match := re.fullmatch(r"default\s+([^=\s]+)=(\S+)", line):
                 defaults[match[1].replace("-", "_")] = match[2]
@@ -36,8 +34,9 @@ class Config:
             raise VoxstageError(f"{path} has no 'command' line")
         return cls(path, command, rules, defaults)
 
-    def knows(self, option: str) -> bool:
-        return any(name == option for name, _ in self.rules)
+    def passes_on(self, option: str) -> bool:
+        """Whether any value of it reaches the scheduler. Sites leave a line empty to accept an option and drop it."""
+        return "$0" in self.rules.get((option, "*"), "")
 
     def submit_line(self, options: Mapping[str, str]) -> str:
         """Shell text, as the file's lines are. A value is one word in it, whatever it holds."""

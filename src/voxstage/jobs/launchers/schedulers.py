@@ -10,12 +10,25 @@ from pathlib import Path
 from typing import Protocol
 from xml.etree import ElementTree
 
+from voxstage.errors import some
+
 QUERY_SECONDS = 20
+# A user's defaults for these programs, such as SQUEUE_PARTITION, would hide our jobs from them.
+FILTERS = ("SQUEUE_", "SCANCEL_", "SCONTROL_")
+# Slurm's reasons for a pending job that no wait will end, and those that only an administrator can.
+NEVER_STARTS = (
+    r"NeverSatisfied|BadConstraints|Partition(Config|TimeLimit|NodeLimit)|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
+    r"|(QOS|Assoc)(Max\w*Per(Job|Node)|Min)|MaxMemPerLimit"
+)
+IS_BLOCKED = r"Partition(Down|Inactive)|ReqNodeNotAvail|DOWN, DRAINED"
 
 
 class State(Enum):
-    ALIVE = auto()
+    RUNNING = auto()
+    PENDING = auto()
     HELD = auto()
+    BLOCKED = auto()  # what it needs is down or switched off
+    IMPOSSIBLE = auto()  # it asks for more than any queue allows
     ERROR = auto()  # the scheduler cannot start it, and would keep it for ever
     CANCELLED = auto()
     KILLED = auto()  # for time or memory, or with its node
@@ -28,7 +41,10 @@ TaskState = tuple[State, str]  # with the scheduler's own words
 class Scheduler(Protocol):
     config_name: str
     index_variable: str
-    job_id: str  # finds the id in what the submit command prints
+    limit_is_in_array: bool  # as in Kaldi's slurm.pl, the config then has no say on --max-jobs-run
+
+    def submitted(self, output: str) -> str | None:
+        """The job's id, from what the submit command has printed."""
 
     def max_array(self) -> int: ...
 
@@ -41,14 +57,23 @@ class Scheduler(Protocol):
 
 
 def _ask(*command: str) -> str | None:
+    result = _run(*command)
+    return result.stdout if result and not result.returncode else None
+
+
+def _run(*command: str) -> subprocess.CompletedProcess[str] | None:
     try:
-        # In a session of its own, so that a second Ctrl-C does not stop the cancelling.
-        result = subprocess.run(
-            command, capture_output=True, errors="replace", timeout=QUERY_SECONDS, check=False, start_new_session=True
+        return subprocess.run(
+            command,
+            env={name: value for name, value in os.environ.items() if not name.startswith(FILTERS)},
+            capture_output=True,
+            errors="replace",
+            timeout=QUERY_SECONDS,
+            check=False,
+            start_new_session=True,  # so that a second Ctrl-C does not stop the cancelling
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return None if result.returncode else result.stdout
 
 
 def _setting(text: str | None, name: str) -> int:
@@ -59,7 +84,14 @@ def _setting(text: str | None, name: str) -> int:
 class GridEngine:
     config_name = "queue.conf"
     index_variable = "SGE_TASK_ID"
-    job_id = r"(?m)(?:^Your job\S* |^)(\d+)(?:\.\d+-| \(|$)"
+    limit_is_in_array = False
+
+    def __init__(self) -> None:
+        self._verdicts: dict[str, TaskState | None] = {}
+
+    def submitted(self, output: str) -> str | None:
+        match = re.search(r"(?m)(?:^Your job\S* |^)(\d+)(?:\.\d+-| \(|$)", output)
+        return match[1] if match else None
 
     def max_array(self) -> int:
         return _setting(_ask("qconf", "-sconf"), "max_aj_tasks") or 75000
@@ -72,7 +104,9 @@ class GridEngine:
 
     def query(self, jobs: Collection[str]) -> dict[tuple[str, int], TaskState] | None:
         try:
-            listing = ElementTree.fromstring(_ask("qstat", "-xml", "-g", "d", "-u", getpass.getuser()) or "")
+            listing = ElementTree.fromstring(
+                _ask("qstat", "-xml", "-g", "d", "-s", "prs", "-u", getpass.getuser()) or ""
+            )
         except ElementTree.ParseError:
             return None
         if listing.tag != "job_info":
@@ -81,12 +115,35 @@ class GridEngine:
         for row in listing.iter("job_list"):
             job, index, code = (row.findtext(tag, "") for tag in ("JB_job_number", "tasks", "state"))
             if job in jobs and index.isdecimal():
-                marks = {"E": State.ERROR, "d": State.CANCELLED, "h": State.HELD}
-                state = next((state for mark, state in marks.items() if mark in code), State.ALIVE)
+                marks = {"E": State.ERROR, "d": State.CANCELLED, "h": State.HELD, "q": State.PENDING}
+                state = next((state for mark, state in marks.items() if mark in code), State.RUNNING)
                 if state is State.ERROR:
                     code += "".join(re.findall(r"error reason\s+\d+(:.*)", _ask("qstat", "-j", job) or "")[:1])
-                tasks[job, int(index)] = state, " ".join(code.split())
+                verdict = self._verdict(job) if state is State.PENDING else None
+                tasks[job, int(index)] = verdict or (state, " ".join(code.split()))
         return tasks
+
+    def _verdict(self, job: str) -> TaskState | None:
+        """On a job that waits; None if a queue would take it now. Grid Engine is asked once."""
+        if job in self._verdicts:
+            return self._verdicts[job]
+        verdict = None
+        if causes := self._objections(job, "p"):
+            is_busy = any(re.search("slots=0|is full|overloaded", cause) for cause in causes)
+            verdict = State.PENDING if is_busy else State.BLOCKED, some(causes, 3)
+            # For an empty cluster it knows no load values, such as mem_free, and so objects to any request for one.
+            lasting = self._objections(job, "v")
+            if lasting and not any(re.search("unknown resource| in PE ", cause) for cause in lasting):
+                verdict = State.IMPOSSIBLE, some(lasting, 3)
+        self._verdicts[job] = verdict
+        return verdict
+
+    @staticmethod
+    def _objections(job: str, mode: str) -> list[str]:
+        """Why no queue takes the job: of the cluster as it is ("p"), or of an empty one ("v")."""
+        result = _run("qalter", "-w", mode, job)
+        text = result.stdout + result.stderr if result else ""
+        return list(dict.fromkeys(re.findall(rf"(?m)^Job {job} (.*)", text))) if "no suitable queues" in text else []
 
     def cancel(self, job: str, index: int | None = None) -> None:
         _ask("qdel", job, *(["-t", str(index)] if index else []))
@@ -95,7 +152,20 @@ class GridEngine:
 class Slurm:
     config_name = "slurm.conf"
     index_variable = "SLURM_ARRAY_TASK_ID"
-    job_id = r"(?m)(?:^Submitted batch job |^)(\d+)(?:[; ]|$)"
+    limit_is_in_array = True
+
+    def __init__(self) -> None:
+        self._clusters: dict[str, str] = {}  # by job; empty for the local one
+
+    def submitted(self, output: str) -> str | None:
+        match = re.search(r"(?m)(?:^Submitted batch job |^)(\d+)(?:(?:;| on cluster )(\S+)| |$)", output)
+        if match:
+            self._clusters[match[1]] = match[2] or ""
+        return match[1] if match else None
+
+    @staticmethod
+    def _on(cluster: str) -> list[str]:
+        return [f"--clusters={cluster}"] if cluster else []
 
     def max_array(self) -> int:
         settings = _ask("scontrol", "show", "config")
@@ -108,26 +178,33 @@ class Slurm:
 
     def query(self, jobs: Collection[str]) -> dict[tuple[str, int], TaskState] | None:
         # By user and not by job: squeue fails on the id of a job that it has forgotten.
-        listing = _ask(
-            "squeue", "--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}", "-o", "%F|%K|%T|%r"
-        )
-        if listing is None:
-            return None
+        options = "--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}", "-o", "%F|%K|%T|%P|%r"
         tasks = {}
-        for job, index, code, reason in re.findall(r"^(\d+)\|(\d+)\|(\w+)\|(.*)", listing, re.MULTILINE):
-            if job in jobs:
-                tasks[job, int(index)] = self._state(code, reason), code + (f", {reason}" if reason != "None" else "")
+        for cluster in set(self._clusters.values()):
+            if (listing := _ask("squeue", *self._on(cluster), *options)) is None:
+                return None
+            for job, index, code, partition, reason in re.findall(r"(?m)^(\d+)\|(\d+)\|(\w+)\|(.*?)\|(.*)", listing):
+                if job in jobs and self._clusters[job] == cluster:
+                    words = code if reason == "None" else f"{code}, {reason}"
+                    state = self._state(code, reason)
+                    if state is State.IMPOSSIBLE and "," in partition:  # the reason may hold for one of them alone
+                        state = State.BLOCKED
+                    tasks[job, int(index)] = state, words
         return tasks
 
     @staticmethod
     def _state(code: str, reason: str) -> State:
-        if code == "PENDING" and re.search("requeued.held|NeverSatisfied|BadConstraints|PartitionConfig", reason):
-            return State.ERROR
-        if code == "PENDING" and reason.startswith("JobHeld"):
-            return State.HELD
+        if code == "PENDING":
+            marks = {
+                "requeued.held": State.ERROR,
+                NEVER_STARTS: State.IMPOSSIBLE,
+                "^JobHeld": State.HELD,
+                IS_BLOCKED: State.BLOCKED,
+            }
+            return next((state for mark, state in marks.items() if re.search(mark, reason)), State.PENDING)
         if code in ("TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE"):
             return State.KILLED
-        return {"CANCELLED": State.CANCELLED, "COMPLETED": State.GONE, "FAILED": State.GONE}.get(code, State.ALIVE)
+        return {"CANCELLED": State.CANCELLED, "COMPLETED": State.GONE, "FAILED": State.GONE}.get(code, State.RUNNING)
 
     def cancel(self, job: str, index: int | None = None) -> None:
-        _ask("scancel", f"{job}_{index}" if index else job)
+        _ask("scancel", *self._on(self._clusters[job]), f"{job}_{index}" if index else job)

@@ -5,11 +5,16 @@ from pathlib import Path
 
 from voxstage.jobs.launchers.request import Request
 
+ENVIRONMENT = "environment"
+HIDE_GPUS = "export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES-} # the task asked for no GPU"
 # The status file is the only proof that a task ended. The script itself exits with 0 or 1, because Grid Engine
 # gives 99 and 100 meanings of their own.
 TEMPLATE = """\
 #!/bin/bash
 # Arguments: the name of the folder for status files, the attempt, and the task number for each array index.
+# The environment is gone once the launcher has ended, and then no task may start.
+. {folder}/"$1"/{environment} || exit 1
+{hide_gpus}
 sync={folder}/$1 attempt=$2
 shift 2
 index=${{{index_variable}:-1}}
@@ -36,12 +41,14 @@ echo "$status" >"$sync/.$task.$attempt" && mv "$sync/.$task.$attempt" "$sync/$ta
 """
 
 
-def script_text(request: Request, index_variable: str) -> str:
+def script_text(request: Request, index_variable: str, *, wants_gpu: bool) -> str:
     def with_task(text: str) -> str:
         return '"$task"'.join(map(shlex.quote, text.split(request.variable) if request.variable else [text]))
 
     return TEMPLATE.format(
         index_variable=index_variable,
+        environment=ENVIRONMENT,
+        hide_gpus="export VOXSTAGE_JOB_HAS_GPU=true" if wants_gpu else HIDE_GPUS,
         log=with_task(request.log_pattern),
         command=with_task(request.command_line),
         folder=shlex.quote(str(script_path(request).parent)),

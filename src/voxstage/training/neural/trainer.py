@@ -19,6 +19,7 @@ from voxstage.extractors.checkpoints import load_with_torch
 from voxstage.extractors.tdnn.networks import Architecture
 from voxstage.files import atomic
 from voxstage.jobs.job import keep_freed_memory
+from voxstage.runtime.gpu import explaining_memory, turn_off_tf32
 from voxstage.scoring.means import unit_length
 from voxstage.scoring.metrics import detection_curve
 from voxstage.training.neural.augment import random_responses
@@ -28,6 +29,7 @@ from voxstage.training.neural.objective import Learner, aam_loss, schedule
 from voxstage.training.neural.whitening import whiten_pooling
 
 POINTS, VALIDATE_EVERY = 100, 5  # points on the loss curve, and how many of them to one validation
+SMALLER_BATCH = "Lower --batch-size or --chunk-frames in a --train-config file, or stop what else uses it"
 SAVE_SECONDS = 30
 VALIDATION_FRAMES = 1000
 WHITENING_BATCHES = 96
@@ -71,6 +73,7 @@ class Trainer:
         device = torch.device(devices[rank])
         torch.set_num_threads(max(1, threads // len(devices)))
         keep_freed_memory()
+        turn_off_tf32()  # which the import of SpeechBrain has turned on
         torch.set_flush_denormal(True)
         if device.type == "cuda":
             torch.cuda.set_device(device)
@@ -81,7 +84,8 @@ class Trainer:
             distributed.init_process_group(
                 "nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=len(devices)
             )
-        self._loop(rank, len(devices), device)
+        with explaining_memory(SMALLER_BATCH):
+            self._loop(rank, len(devices), device)
         if rendezvous:
             distributed.barrier()
             distributed.destroy_process_group()
