@@ -77,6 +77,13 @@ def write_audio(path, samples, rate=RATE, **options):
     return path
 
 
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root
+
+
 def synthetic_folder(root, speakers=3, each=3, first=0):
     for speaker in range(first, first + speakers):
         for index in range(each):

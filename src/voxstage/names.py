@@ -17,11 +17,14 @@ def is_utf8(text: str) -> bool:
     return text.isascii() or not re.search("[\ud800-\udfff]", text)
 
 
+def as_utf8(text: str) -> str:
+    """With such bytes as escapes."""
+    return text if is_utf8(text) else text.encode(errors="backslashreplace").decode().replace("\\udc", "\\x")
+
+
 def as_id(text: str) -> str:
     """One word of UTF-8."""
-    if not is_utf8(text):
-        text = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return re.sub(r"\s", "_", normal_form(text))
+    return re.sub(r"\s", "_", normal_form(as_utf8(text)))
 
 
 def as_field(text: str) -> str:

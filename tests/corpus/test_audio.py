@@ -1,31 +1,28 @@
 import struct
+import subprocess
 
-import av
 import numpy as np
 import pytest
+import scipy.signal
 import soundfile
 import soxr
 
-from tests.support import cosine, write_audio
+import voxstage
+from tests.peers.media import joined, write_media
+from tests.peers.places import KALDI
+from tests.support import cosine, data_dir, recipe, vectors, write_audio
 from voxstage.corpus.audio import Audio, AudioReader
+from voxstage.corpus.sources import read_corpus
 from voxstage.corpus.synthetic import utterance
 from voxstage.errors import BadAudio
 
 SPEECH = utterance(0, 0)[:32000]
+OTHER = utterance(1, 0)[:32000]
 
 
 def read(source, rate=16000, **fields):
     with AudioReader() as reader:
         return reader.read(Audio.from_entry(str(source))._replace(**fields), rate)
-
-
-def write_m4a(path):
-    with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
-        track = container.add_stream("aac", 16000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(SPEECH[None], "fltp", "mono")
-        frame.sample_rate, frame.pts = 16000, 0
-        container.mux([*track.encode(frame), *track.encode(None)])
-    return path
 
 
 FORMS = [
@@ -53,7 +50,7 @@ FORMS = [
 @pytest.mark.parametrize(("kind", "subtype"), FORMS)
 def test_each_form_is_read_and_seeks_and_its_truncation_is_noticed(tmp_path, kind, subtype):
     path = (
-        write_m4a(tmp_path / "a.m4a")
+        write_media(tmp_path / "a.m4a", SPEECH, "aac", movflags="faststart")
         if kind == "M4A"
         else write_audio(tmp_path / "a", SPEECH, format=kind, subtype=subtype)
     )
@@ -167,3 +164,117 @@ def test_a_recording_past_the_limit_is_refused(tmp_path):
             sound.write(np.zeros(3_600_000, np.int16))
     with pytest.raises(BadAudio, match="limit of 24 hours"):
         read(tmp_path / "a.flac")
+
+
+def holds(samples, part):
+    """Whether `part` is somewhere in it, at its own speed."""
+    place = scipy.signal.correlate(samples, part, "valid").argmax()
+    return cosine(samples[place : place + len(part)], part) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("suffix", "codec", "first", "second"),
+    [
+        ("mp3", "libmp3lame", {}, {}),
+        ("mp3", "libmp3lame", {}, {"rate": 44100, "layout": "stereo"}),
+        ("mp3", "libmp3lame", {"rate": 44100, "layout": "stereo"}, {"rate": 22050}),
+        ("aac", "aac", {}, {"rate": 32000}),
+        ("opus", "libopus", {}, {}),
+        ("flac", "flac", {}, {}),
+        ("ogg", None, {}, {}),
+    ],
+)
+def test_joined_files_are_read_whole_and_at_their_own_speeds(tmp_path, suffix, codec, first, second):
+    parts = [
+        write_media(path, samples, codec, **options) if codec else write_audio(path, samples)
+        for path, samples, options in (
+            (tmp_path / f"a.{suffix}", SPEECH, first),
+            (tmp_path / f"b.{suffix}", OTHER, second),
+        )
+    ]
+    samples = read(joined(tmp_path / f"both.{suffix}", *parts))[0]
+    assert len(samples) / 16000 == pytest.approx(4.1, abs=0.11)
+    assert holds(samples, SPEECH[4000:-4000])
+    assert holds(samples, OTHER[4000:-4000])
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.webm", "libopus", {}),
+        ("a.mkv", "aac", {"video_seconds": 3}),  # the picture goes on after the sound
+        ("a.avi", "libmp3lame", {"video_seconds": 3}),
+        ("a.avi", "pcm_s16le", {}),
+        ("a.caf", "alac", {}),
+        ("a.caf", "pcm_s16le", {}),
+        ("a.flv", "aac", {}),
+        ("a.mp4", "aac", {}),
+    ],
+)
+def test_half_a_container_is_not_taken_for_all_of_it(tmp_path, name, codec, options):
+    path = write_media(tmp_path / name, SPEECH, codec, **options)
+    samples = read(path)[0]
+    assert len(samples) / 16000 == pytest.approx(2, abs=0.15)
+    assert holds(samples, SPEECH[4000:-4000])
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(BadAudio, match=r"truncated|damaged"):
+        read(path)
+
+
+def test_a_second_audio_track_is_remarked_on(tmp_path):
+    assert read(write_media(tmp_path / "a.mp4", SPEECH, "aac", tracks=2))[1] == ["the first of 2 audio tracks was used"]
+
+
+def test_a_hole_in_an_mp3_is_noticed_and_a_latin1_tag_does_no_harm(tmp_path):
+    path = write_media(tmp_path / "a.mp3", SPEECH, "libmp3lame", id3v2_version="0")
+    content = path.read_bytes()
+    path.write_bytes(content + b"TAGCaf\xe9".ljust(128, b"\0"))
+    assert len(read(path)[0]) / 16000 == pytest.approx(2, abs=0.1)
+    third = len(content) // 3
+    path.write_bytes(content[:third] + bytes(third) + content[2 * third :])
+    with pytest.raises(BadAudio, match="damaged"):
+        read(path)
+
+
+def test_small_errors_in_a_wav_header_and_large_ones(tmp_path):
+    path = write_audio(tmp_path / "a.wav", SPEECH)
+    whole, content = read(path)[0], path.read_bytes()
+
+    def with_size(place, size):
+        return content[:place] + struct.pack("<I", size) + content[place + 4 :]
+
+    picture = bytes(range(256)) * 200
+    for odd in (
+        content[:-1],
+        with_size(4, 36),  # of the file
+        with_size(40, len(content)),  # of the audio
+        with_size(28, 1),  # bytes a second
+        content + b"ID3\3\0" + picture,
+        with_size(4, len(content) + len(picture)) + b"id3 " + struct.pack("<I", len(picture)) + picture,
+    ):
+        path.write_bytes(odd)
+        np.testing.assert_array_equal(read(path)[0][:31999], whole[:31999])
+    for partial in (with_size(40, 16000), content + content):
+        path.write_bytes(partial)
+        with pytest.raises(BadAudio, match="the header is wrong, or files were joined"):
+            read(path)
+    path.write_bytes(with_size(40, 0)[:44])
+    assert len(read(path)[0]) == 0
+
+
+def test_wav_in_kaldis_archives(kaldi, tmp_path):
+    files = [write_audio(tmp_path / f"{name}.wav", samples) for name, samples in (("a", SPEECH), ("b", OTHER))]
+    plain = data_dir(tmp_path / "plain", wav_scp=[f"{path.stem} {path}" for path in files])
+    (tmp_path / "packed").mkdir()
+    copy = [KALDI / "wav-copy", "scp:plain/wav.scp", "ark,scp:packed/wav.ark,packed/wav.scp"]
+    subprocess.run(copy, cwd=tmp_path, check=True, capture_output=True)
+    entries = read_corpus(tmp_path / "packed").wav
+    for path in files:
+        np.testing.assert_array_equal(read(entries[path.stem])[0], read(path)[0])
+    with pytest.raises(BadAudio, match="no WAV starts at that offset"):
+        read(f"{tmp_path}/packed/wav.ark:5")
+    recipe(tmp_path, tmp_path / "packed", "--stop-stage", 3)
+    wanted = voxstage.load("mfcc-stats").embed_files(read_corpus(plain).wav.values())
+    np.testing.assert_allclose(list(vectors(tmp_path / "exp/t/embedding.scp").values()), wanted, atol=1e-4)
+    with pytest.raises(voxstage.VoxstageError, match="standard input"):
+        read_corpus(data_dir(tmp_path / "stdin", wav_scp=["a -"]))

@@ -1,25 +1,20 @@
-"""Data directories, folders, manifests, trial lists and RTTM files."""
+"""Data directories, folders and RTTM files."""
 
+import os
+import unicodedata
 from contextlib import suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import data_dir, run, synthetic_folder, table
-from voxstage.corpus.datadir import Segment
+from tests.peers.media import write_media
+from tests.support import data_dir, run, synthetic_folder, table, touch
 from voxstage.corpus.rttm import Turn, read_regions, read_rttm, read_uem, write_rttm
 from voxstage.corpus.sources import read_corpus
-from voxstage.corpus.trial_names import Names
+from voxstage.corpus.synthetic import utterance
 from voxstage.corpus.trials import read_trials
 from voxstage.errors import VoxstageError
-
-
-def touch(root, *names):
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
-    return root
 
 
 def test_a_folder_gives_distinct_ids_that_start_with_the_speaker(tmp_path):
@@ -76,59 +71,6 @@ def test_relative_paths_are_found_or_called_ambiguous(tmp_path, monkeypatch):
     touch(tmp_path, "wav/a b.wav")
     with pytest.raises(VoxstageError, match="under both"):
         read_corpus(data)
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("validated.tsv", 'client_id\tpath\tsentence\nann\ta.mp3\t"Unpaired\nbob\tb.mp3\tFine\n'),
-        ("m.csv", '\ufeffPath,Speaker,text\r\nclips/a.mp3,ann,"x,\r\ny"\r\n,,\r\n"clips/b.mp3", bob ,z'),
-        ("m.csv", "My corpus\n\nspeaker;path\nann;clips/a.mp3\nbob;clips/b.mp3\n"),
-    ],
-)
-def test_manifests(tmp_path, name, text):
-    (touch(tmp_path, "clips/a.mp3", "clips/b.mp3") / name).write_bytes(text.encode())
-    corpus = read_corpus(tmp_path / name)
-    assert corpus.utt2spk == {"ann-a": "ann", "bob-b": "bob"}
-    assert corpus.wav["bob-b"] == str(tmp_path / "clips/b.mp3")
-
-
-def test_a_manifest_with_times_and_its_faults(tmp_path):
-    (path := tmp_path / "m.csv").write_text("path,speaker,start,end\n/a.wav,x,0,1.5\n/a.wav,y,2,3\n")
-    assert list(read_corpus(path).segments.values()) == [Segment("x-a-0", 0, 1.5), Segment("x-a-0", 2, 3)]
-    for text, message in {
-        "a,b\n1,2": "'path' column",
-        "path,speaker\na.wav,": "line 2: the speaker is empty",
-        "path\nrm x |": r"closing '\|'",
-        "path\na.wav\na.wav": "duplicate",
-    }.items():
-        path.write_text(text)
-        with pytest.raises(VoxstageError, match=message):
-            read_corpus(path)
-
-
-@pytest.mark.parametrize("text", ["1 0 target\n1 b nontarget", "1 1 0\r\n0 1 b\r\n", "1\t0\tTARGET\n\n1 b imp\n"])
-def test_trial_forms(tmp_path, text):
-    (tmp_path / "t").write_text(text)
-    trials = read_trials(tmp_path / "t")
-    assert (trials.enrol, trials.test, trials.pairs.tolist(), trials.is_target.tolist()) == (
-        ["1"],
-        ["0", "b"],
-        [[0, 0], [0, 1]],
-        [True, False],
-    )
-
-
-def test_trial_names_and_limits(tmp_path, monkeypatch):
-    names = Names({"s-v-1", "u", "w"}, {"u": "/d/t/v/1.wav", "w": "/d/r/v/1.wav"})
-    assert [names.find(name) for name in ("s/v/1.wav", "t\\v\\1.wav", "u", "x/v/1.wav")] == ["s-v-1", "u", "u", None]
-    with pytest.raises(VoxstageError, match="fits both"):
-        names.find("v/1.wav")
-    monkeypatch.setattr("voxstage.corpus.trials.MAX_TRIALS", 2)
-    for text, message in {"a b\nc d target": "line 2", "a b\n" * 3: "limit of 2"}.items():
-        (tmp_path / "t").write_text(text)
-        with pytest.raises(VoxstageError, match=message):
-            read_trials(tmp_path / "t")
 
 
 def test_rttm(tmp_path):
@@ -212,3 +154,69 @@ def test_split_subset_and_combine(tmp_path):
     assert list(table(uneven / "split2utt/2/segments")) == ["b", "c", "d"]
     clash = data_dir(tmp_path / "clash", wav_scp=["s0-0 /other.wav"], utt2spk=["s0-0 s0"])
     assert "disagree" in run("utils/combine_data.sh", tmp_path / "both", data, clash, status=1).text
+
+
+def test_a_folder_takes_what_decodes_and_counts_the_rest(tmp_path, capsys):
+    speech = utterance(0, 0)[:16000]
+    write_media(tmp_path / "ann/a.mkv", speech, "aac", video_seconds=1)
+    write_media(tmp_path / "ann/b.avi", speech, "libmp3lame", video_seconds=1)
+    write_media(tmp_path / "bob/c.m4b", speech, "aac")
+    write_media(tmp_path / "bob/no_suffix", speech, "flac", muxer="flac")
+    write_media(tmp_path / "bob/mute.mkv", speech, "aac", tracks=0, video_seconds=1)
+    (tmp_path / "bob/c.txt").write_text("some words\n")
+    (tmp_path / "bob/samples.raw").write_bytes(bytes(32000))  # its rate could only be guessed
+    (tmp_path / "carl").symlink_to("/not/mounted")
+    touch(tmp_path, os.fsdecode(b"ann/caf\xe9.wav"), "ann/two\nlines.wav")
+    assert read_corpus(tmp_path).utt2spk == {"ann-a": "ann", "ann-b": "ann", "bob-c": "bob", "bob-no_suffix": "bob"}
+    others, *rest = capsys.readouterr().err.splitlines()
+    assert "3 left out" in others
+    assert all(name in others for name in ("bob/mute.mkv", "bob/c.txt", "bob/samples.raw"))
+    assert [line.split()[1] for line in rest] == ["2", "1"]
+    assert "not UTF-8" in rest[0]
+    assert rest[1].endswith("links that lead nowhere: carl")
+
+
+def test_splits_are_not_speakers(tmp_path):
+    corpus = read_corpus(touch(tmp_path, "train/ann/1.wav", "test/ann/2.wav", "test/bob/3.wav"))
+    assert corpus.utt2spk == {"train-ann-1": "ann", "test-ann-2": "ann", "test-bob-3": "bob"}
+    assert corpus.labels["utt2split"]["train-ann-1"] == "train"
+
+
+def test_names_in_any_script_have_one_form(tmp_path):
+    composed, decomposed = (unicodedata.normalize(form, "José") for form in ("NFC", "NFD"))
+    persian, japanese = "\u0639\u0644\u06cc\u200c\u0631\u0636\u0627", "山田\u3000太郎"
+    speakers = [composed, decomposed, persian, japanese]
+    wanted = [composed, composed, persian, "山田_太郎"]
+    folder = touch(tmp_path / "folder", *(f"{name}/{number}.wav" for number, name in enumerate(speakers)))
+    (tmp_path / "m.csv").write_text("path,speaker\n" + "".join(f"/{n}.wav,{name}\n" for n, name in enumerate(speakers)))
+    data = data_dir(
+        tmp_path / "data",
+        wav_scp=[f"{decomposed}{number} /{decomposed}.wav" for number in range(4)],
+        utt2spk=[f"{composed}{number} {name}" for number, name in enumerate(speakers)],
+    )
+    for source in (folder, tmp_path / "m.csv", data):
+        assert sorted(read_corpus(source).utt2spk.values()) == sorted(wanted)
+    assert set(read_corpus(data).wav.values()) == {f"/{decomposed}.wav"}  # a path is left as it is
+
+
+def test_every_table_survives_subset_combine_and_split(tmp_path):
+    tables = {
+        "wav_scp": ["q /q.wav", "r /r.wav"],
+        "segments": ["a q 0 1", "b r 0 1 1"],
+        "utt2spk": ["a s", "b t"],
+        "utt2lang": ["a de", "b fr"],
+        "utt2aug": ["b speed=0.9"],
+        "utt2uniq": ["a a", "b a"],
+        "utt2labeller": ["a diarization"],
+        "utt2accent": ["a north east"],
+        "spk2gender": ["s m", "t f"],
+        "spk2age": ["s 30", "t 40"],
+        "reco2num_spk": ["q 2", "r 3"],
+    }
+    data = data_dir(tmp_path / "data", **tables)
+    run("utils/split_data.sh", data, 2)
+    run("utils/subset_data_dir.sh", "--last", data, 1, tmp_path / "last")
+    assert table(tmp_path / "last/reco2num_spk") == {"r": "3"}
+    run("utils/combine_data.sh", tmp_path / "all", data / "split2/1", tmp_path / "last")
+    for name, lines in tables.items():
+        assert (tmp_path / "all" / name.replace("_scp", ".scp")).read_text().splitlines() == lines

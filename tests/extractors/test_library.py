@@ -240,18 +240,7 @@ def test_the_default_model_is_fetched_once_and_then_works_offline(small_ecapa, t
     (repository / "refs/main").write_text(commit)
     run(*words, env=env)
     assert commit in (tmp_path / "exp/t/results.json").read_text()
-    monkeypatch.setenv("XDG_CACHE_HOME", env["XDG_CACHE_HOME"])
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", env["HF_HUB_CACHE"])
     monkeypatch.setattr(hub, "_download", None)
     assert hub.pinned("ecapa", hub.locate("ecapa")) == f"speechbrain/spkrec-ecapa-voxceleb@{commit}"
     assert "spkrec-ecapa-voxceleb" in run("voxstage", "models").stdout
-
-
-def test_jobs_take_the_gpus_in_turn(monkeypatch):
-    from voxstage.runtime.devices import resolve_device
-
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)  # so that it is put back
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert [resolve_device("cuda", job) for job in (1, 2, 3)] == ["cuda:0", "cuda:1", "cuda:0"]
-    with pytest.raises(voxstage.VoxstageError, match="sees 2"):
-        resolve_device("cuda:2")

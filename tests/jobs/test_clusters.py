@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -114,6 +115,63 @@ def test_a_task_that_cannot_start_fails(cluster, launch, tmp_path):
     output, status = finish(launch(*options, "--retries", 0, "--fs-wait", 1, "log/x.log", "true"))
     assert status == 1
     assert ("was lost" if isinstance(cluster, Slurm) else "error state") in output
+
+
+def test_tasks_get_the_environment_but_no_secret_and_no_gpu_of_others(cluster, launch, tmp_path):
+    needed = {name: f"/a b/'{name}" for name in ("LD_LIBRARY_PATH", "HF_HOME", "XDG_CACHE_HOME", "CORPUS")}
+    needed["VOXSTAGE_PYTHON"] = sys.executable
+    private = {"HF_TOKEN": "hush", "https_proxy": "http://me:hush@proxy", "CUDA_VISIBLE_DEVICES": "0,1"}
+    output, status = finish(launch("log/x.log", "env", "&&", "cat", "q/sync.*/*", env=cluster.env | needed | private))
+    assert status == 0, output
+    log = (tmp_path / "log/x.log").read_text()
+    assert {*(f"{name}={value}" for name, value in needed.items()), "CUDA_VISIBLE_DEVICES="} <= set(log.splitlines())
+    assert "hush" not in log
+    assert not list(tmp_path.glob("q/sync*"))
+
+
+def test_a_job_that_can_never_start_is_reported(cluster, launch):
+    output, status = finish(launch("--time", "5:00:00", "JOB=1:2", "log/x.JOB.log", "true"))
+    assert status == 1
+    assert "can never start" in output
+    assert ("PartitionTimeLimit" if isinstance(cluster, Slurm) else "h_rt=18000") in output
+
+
+def test_a_job_that_cannot_start_now_is_reported_and_waited_for(cluster, launch):
+    if isinstance(cluster, Slurm):
+        off, on = (("scontrol", "update", "PartitionName=main", f"State={state}") for state in ("DOWN", "UP"))
+    else:
+        off, on = (("qmod", switch, "all.q") for switch in ("-d", "-e"))
+    cluster.ask(*off)
+    try:
+        process = launch("--mem", "100M", "log/x.log", "true")
+        assert "cannot start as things stand" in process.stdout.readline()
+    finally:
+        cluster.ask(*on)
+    assert finish(process)[1] == 0
+
+
+def test_a_sites_config_and_a_users_filters(cluster, launch, tmp_path):
+    command = "sbatch --export=NONE --parsable" if isinstance(cluster, Slurm) else "qsub -terse -cwd -S /bin/bash -j y"
+    (tmp_path / "site.conf").write_text(f"command {command}\noption max_jobs_run=*   # nothing\n")
+    (tmp_path / ".sge_qstat").write_text("-s z\n")
+    task = "mkdir busy && echo JOB >> ran && sleep 4 && rmdir busy"
+    options = "--config", "site.conf", "--max-jobs-run", 1, "--fs-wait", 0
+    env = cluster.env | {"SQUEUE_PARTITION": "other"}
+    assert finish(launch(*options, "JOB=1:2", "log/x.JOB.log", "bash", "-c", task, env=env)) == ("", 0)
+    assert (tmp_path / "ran").read_text().split() == ["1", "2"]
+
+
+def test_a_task_that_seems_lost_is_cancelled_before_it_is_tried_again(cluster, launch, tmp_path):
+    query = "squeue" if isinstance(cluster, Slurm) else "qstat"
+    (tmp_path / query).write_text(
+        f'#!/bin/sh\n[ -e first ] && exec echo "<job_info/>"\nexec {shutil.which(query)} "$@"\n'
+    )
+    (tmp_path / query).chmod(0o755)
+    (tmp_path / "task.sh").write_text("[ -e first ] || { touch first; sleep 500; }")
+    env = cluster.env | {"PATH": f"{tmp_path}:{cluster.env['PATH']}"}
+    output, status = finish(launch("--fs-wait", 0, "log/x.log", "bash", "task.sh", env=env))
+    assert status == 0
+    assert "was lost" in output  # and the fixture sees that the first attempt is gone
 
 
 def test_the_whole_recipe_gives_the_vectors_of_run_pl(cluster, tmp_path):

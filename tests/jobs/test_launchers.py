@@ -1,3 +1,5 @@
+import errno
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -11,6 +13,8 @@ from tests.support import run
 from voxstage.errors import VoxstageError
 from voxstage.jobs.launchers.config import Config
 from voxstage.jobs.launchers.request import parse
+from voxstage.jobs.launchers.schedulers import Slurm, State
+from voxstage.jobs.lock import locked
 
 
 def run_pl(folder, *words, **options):
@@ -135,3 +139,26 @@ def test_parse_options(tmp_path):
     assert "true or false" in parsed("--flag", "yes")
     assert "invalid option" in parsed("--other", "1")
     assert "--name value" in parsed("--name=x")
+
+
+def test_a_job_on_another_slurm_cluster_is_watched_and_cancelled_there(tmp_path, monkeypatch):
+    """Several clusters need Slurm's database, so its programs are scripts here."""
+    for name, answer in {"squeue": "CLUSTER: far\n7|1|RUNNING|main|None", "scancel": ""}.items():
+        (tmp_path / name).write_text(f'#!/bin/sh\n[ "$1" = --clusters=far ] && touch "$0.asked" && echo "{answer}"\n')
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    for output in ("Submitted batch job 7 on cluster far\n", "7;far\n"):
+        slurm = Slurm()
+        assert slurm.submitted(output) == "7"
+        assert slurm.query(["7"]) == {("7", 1): (State.RUNNING, "RUNNING")}
+    slurm.cancel("7")
+    assert (tmp_path / "scancel.asked").exists()
+
+
+def test_a_file_system_without_locks_is_named(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with pytest.raises(VoxstageError, match=f"{tmp_path} is on a file system without flock"), locked(tmp_path):
+        pass

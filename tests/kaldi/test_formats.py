@@ -13,6 +13,7 @@ from voxstage.kaldi import models
 from voxstage.kaldi.archives import Loader, encode, encode_packed, load_vectors, read_packed_rows, read_scp
 from voxstage.kaldi.options import read_options, write_options
 from voxstage.kaldi.tables import MAX_LINE, read_table, write_table
+from voxstage.names import normal_form
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,7 @@ def load(path, content, suffix=":2"):
         return loader.load("a", f"{path}{suffix}")
 
 
-ids = st.text(st.characters(categories=["L", "N", "P"]), min_size=1, max_size=8)
+ids = st.text(st.characters(categories=["L", "N", "P"]), min_size=1, max_size=8).map(normal_form)
 
 
 @given(

@@ -14,7 +14,6 @@ import psutil
 from tests.peers.places import Missing
 
 MAX_ARRAY = 4  # small, so that the tests meet the limit
-BLAS_CHOICE = [f"{name}={value}" for name, value in os.environ.items() if name.startswith("OPENBLAS_")]
 
 
 def wait_for(condition, seconds=60):
@@ -54,9 +53,6 @@ class Slurm(Cluster):
 
     def boot(self):
         root, user = self.root, getpass.getuser()
-        # Jobs get only PATH from us. The node must still use this machine's BLAS kernels, or it would round otherwise.
-        (prolog := root / "prolog").write_text("#!/bin/sh\n" + "".join(f"echo export {pair}\n" for pair in BLAS_CHOICE))
-        prolog.chmod(0o755)
         settings = {
             "ClusterName": "test",
             "SlurmctldHost": "localhost(127.0.0.1)",
@@ -75,7 +71,6 @@ class Slurm(Cluster):
             "SlurmdLogFile": root / "d.log",
             "ProctrackType": "proctrack/linuxproc",
             "TaskPlugin": "task/none",
-            "TaskProlog": prolog,
             "MpiDefault": "none",
             "SelectType": "select/cons_tres",
             "SelectTypeParameters": "CR_CPU_Memory",
@@ -86,9 +81,10 @@ class Slurm(Cluster):
             "KillWait": 2,
             "MaxArraySize": MAX_ARRAY + 1,
             "NodeName": "localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=8000",
-            "PartitionName": "main Nodes=localhost Default=YES State=UP",
+            "PartitionName": "main Nodes=localhost Default=YES State=UP MaxTime=60",
         }
-        (root / "slurm.conf").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        lines = [*(f"{key}={value}\n" for key, value in settings.items()), "PartitionName=other Nodes=localhost\n"]
+        (root / "slurm.conf").write_text("".join(lines))
         self.daemon("mungekey", "-c", "-k", root / "key")
         files = (f"--{name}-file={root}/munge.{name}" for name in ("pid", "log", "seed"))
         self.daemon("munged", f"--key-file={root}/key", f"--socket={root}/munge", *files)
@@ -183,6 +179,7 @@ class GridEngine(Cluster):
             "pe_list": "smp",
             "load_thresholds": "NONE",
             "tmpdir": root / "execd",
+            "h_rt": "1:00:00",
         }
         self.ask("qconf", "-Aq", edited(self.ask("qconf", "-sq"), "queue", **queue))
         self.daemon("sge_execd")

@@ -9,7 +9,7 @@ from typing import Self
 from voxstage.corpus.datadir import as_entry, is_entry
 from voxstage.corpus.decoding import decodes
 from voxstage.errors import some
-from voxstage.names import as_field
+from voxstage.names import as_field, as_utf8
 
 Parts = tuple[str, ...]  # of a path below the folder
 
@@ -83,7 +83,7 @@ class Listing:
 def _examples(paths: list[Parts]) -> list[str]:
     """One for each suffix first."""
     firsts = {os.path.splitext(parts[-1])[1]: parts for parts in reversed(paths)}
-    return [as_field("/".join(parts)) for parts in dict.fromkeys([*sorted(firsts.values()), *paths[:4]])]
+    return [as_field(as_utf8("/".join(parts))) for parts in dict.fromkeys([*sorted(firsts.values()), *paths[:4]])]
 
 
 def audio_files(root: Path) -> list[Parts]:

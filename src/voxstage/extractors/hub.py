@@ -102,29 +102,35 @@ def _model_files(wanted: _Wanted, listing: list[str]) -> tuple[list[str], str]:
     raise VoxstageError(f"{wanted.repository} does not hold one model of a known family; {advice}")
 
 
-def _snapshots(wanted: _Wanted) -> list[Path]:
-    """The folders of the hub's cache that may be meant."""
-    import huggingface_hub
+def _model_in(snapshot: Path, wanted: _Wanted) -> Path | None:
+    """None if this folder of the hub's cache lacks the model's files."""
+    listing = [str(path.relative_to(snapshot)) for path in snapshot.rglob("*") if path.is_file()]
+    with suppress(VoxstageError):
+        return snapshot / _model_files(wanted, listing)[1]
+    return None
 
-    try:
-        # With no file asked for, it does not insist on those that `hf download --include` has left out.
-        options = {"revision": wanted.revision, "allow_patterns": [], "local_files_only": True}
-        return [Path(huggingface_hub.snapshot_download(wanted.repository, **options))]  # type: ignore[call-overload]
-    except (OSError, ValueError):
-        if wanted.revision not in (None, "main"):
-            return []
-    # What was fetched by its commit has no record of being main.
-    folder = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{wanted.repository.replace('/', '--')}")
-    return list(folder.glob("snapshots/*"))
+
+def _snapshots(repository: str) -> list[Path]:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return sorted(Path(HF_HUB_CACHE, f"models--{repository.replace('/', '--')}").glob("snapshots/*"))
 
 
 def _cached(wanted: _Wanted) -> Path | None:
-    found = []
-    for snapshot in _snapshots(wanted):
-        listing = [str(path.relative_to(snapshot)) for path in snapshot.rglob("*") if path.is_file()]
-        with suppress(VoxstageError):
-            found.append(snapshot / _model_files(wanted, listing)[1])
-    return found[0] if len(found) == 1 else None
+    from huggingface_hub import snapshot_download
+
+    with suppress(OSError, ValueError):
+        # With no file asked for, it does not insist on those that `hf download --include` has left out.
+        folder = snapshot_download(
+            wanted.repository, revision=wanted.revision, allow_patterns=[], local_files_only=True
+        )
+        if model := _model_in(Path(folder), wanted):
+            return model
+    if wanted.revision not in (None, "main"):
+        return None
+    # What was fetched by its commit has no record of being main.
+    models = [model for snapshot in _snapshots(wanted.repository) if (model := _model_in(snapshot, wanted))]
+    return models[0] if len(models) == 1 else None
 
 
 def _download(wanted: _Wanted) -> Path:
@@ -143,7 +149,7 @@ def _download(wanted: _Wanted) -> Path:
     except VoxstageError:
         raise
     except Exception as error:  # the client has many kinds, and its HTTP library's show through
-        commits = some(path.name for path in _snapshots(wanted))
+        commits = some(path.name for path in _snapshots(repository))
         held = f"The cache has {commits}: not one whole model, or several to choose from with @<commit>.\n"
         raise VoxstageError(
             f"{repository} could not be downloaded: {' '.join(str(error).split())[:300]}\n{held if commits else ''}"

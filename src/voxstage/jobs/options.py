@@ -39,10 +39,14 @@ class Jobs:
         return Path(self.words()[0]).name == "run.pl"
 
     @property
+    def is_users_own(self) -> bool:
+        return _users_launcher(self.words()[0]) is not None
+
+    @property
     def is_in_process(self) -> bool:
         """Whether a single job may as well run in this process: the launcher is our own run.pl."""
         has_thread_limit = self.num_threads or self.option("--num-threads")
-        return self.is_local and not has_thread_limit and _users_launcher(self.words()[0]) is None
+        return self.is_local and not has_thread_limit and not self.is_users_own
 
     def alone(self) -> Self:
         return dataclasses.replace(self, nj=1)

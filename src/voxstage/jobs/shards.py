@@ -22,6 +22,7 @@ from voxstage.console import progress, say
 from voxstage.corpus.split import balanced_ranges
 from voxstage.errors import VoxstageError
 from voxstage.jobs.job import Job
+from voxstage.jobs.launchers.environment import write_environment
 from voxstage.jobs.launchers.request import log_tail
 from voxstage.jobs.options import Jobs
 
@@ -74,6 +75,9 @@ def run_shards(
     variable = "JOB" if "JOB" not in str(log) else f"JOB{secrets.token_hex(4).upper()}"
     array = [f"{variable}=1:{len(ranges)}", f"{log}.{variable}.log"]
     command = [_bare_word(sys.executable), "-P", "-m", "voxstage.cli.worker", _bare_word(str(plan)), variable]
+    if not jobs.is_local and jobs.is_users_own:  # ours pass the environment on by themselves
+        write_environment(plan / "environment", then='exec "$@"\n')
+        command = ["bash", _bare_word(str(plan / "environment")), *command]
     with progress(label, *(ticks or Progress(len(weights), "utt"))) as show:
         status = _wait([*launcher, *array, *command], lambda: show(_ticks(plan)))
     patience = 0 if status or jobs.is_local else FILE_SYSTEM_WAIT

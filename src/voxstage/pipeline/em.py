@@ -177,7 +177,7 @@ class Iteration:
 
         def save() -> None:
             with atomic(path) as stream:
-                np.savez(stream, allow_pickle=False, position=position, **totals)
+                np.savez(stream, position=position, **totals)
 
         for chunk in batches(islice(job.items(), position, None), CHUNK_UTTERANCES):
             started = time.monotonic()

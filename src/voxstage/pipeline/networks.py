@@ -12,7 +12,7 @@ import numpy as np
 from voxstage.console import say
 from voxstage.corpus.datadir import Corpus
 from voxstage.corpus.sources import read_corpus
-from voxstage.errors import require
+from voxstage.errors import VoxstageError, require
 from voxstage.extractors.base import Extractor
 from voxstage.extractors.folder import write_card
 from voxstage.extractors.registry import ModelOptions, ModelReference, find_model
@@ -296,7 +296,7 @@ class _TrainingJob:
         weights, history = trainer.run(self._devices(job), job.threads)
         write_json(self.result / HISTORY, history)
         with atomic(self.result / WEIGHTS) as stream:
-            np.savez(stream, allow_pickle=False, **weights)
+            np.savez(stream, **weights)  # type: ignore[arg-type]
 
     def _devices(self, job: Job) -> list[str]:
         """One for each training process."""

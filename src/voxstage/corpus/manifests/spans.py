@@ -75,7 +75,7 @@ def add_spans(manifest: Manifest, names: Sequence[str], path_column: str) -> lis
         if not is_speechbrain:
             _check_whole_files(manifest.entries, columns[Bound.DURATION])
         return []
-    has_stop = is_speechbrain and "stop" in names
+    has_stop = is_speechbrain and not {"stop", "stop_sample"}.isdisjoint(names)
     default = Unit.SAMPLES if has_stop and _counts_samples(manifest.entries, columns) else Unit.SECONDS
     if default is Unit.SAMPLES:
         manifest.notes.append(f"{manifest.path}: start and stop are read as samples, as SpeechBrain reads them")

@@ -56,6 +56,7 @@ class Tdnn(NeuralExtractor):
                 state = dict(np.load(self.files[0]))
             except (ValueError, EOFError, zipfile.BadZipFile):
                 raise VoxstageError(f"{self.files[0]} is damaged") from None
+            state.pop("allow_pickle", None)  # a stray array, where 0.1.0 trained under numpy 2.1
         # Weight decay leaves dead channels with denormal numbers, which are very slow to compute with.
         return {name: np.asarray(values * (np.abs(values) > 1e-20), np.float32) for name, values in state.items()}
 
