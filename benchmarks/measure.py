@@ -24,7 +24,7 @@ class Cost(NamedTuple):
         return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
 
 
-def measure(*command, cores=None, env=None):
+def measure(*command, cores=None, env=None, fails=False):
     """Run a command to its end, on the last `cores` cores if that is given."""
     allowed = sorted(os.sched_getaffinity(0))[-cores:] if cores else os.sched_getaffinity(0)
     with tempfile.TemporaryFile("w+", errors="replace") as log:
@@ -41,8 +41,8 @@ def measure(*command, cores=None, env=None):
         seconds = time.perf_counter() - started
         log.seek(0)
         output = log.read()
-    if status:
-        raise SystemExit(f"{command} failed:\n{output[-3000:]}")
+    if bool(status) != fails:
+        raise SystemExit(f"{command} ended with {status}:\n{output[-3000:]}")
     return Cost(seconds, usage.ru_maxrss * 1024 / 1e9, output)
 
 

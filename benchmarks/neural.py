@@ -6,9 +6,6 @@ python -m benchmarks.neural WORK [ecapa] [onnx] [long]
 import shutil
 import sys
 
-import numpy as np
-import soundfile
-
 from benchmarks.measure import apart, campplus, compare, measure, published_ecapa, run_parts
 from tests.peers.places import ROOT, SHARED
 from tests.support import cosine, vectors
@@ -67,12 +64,5 @@ def onnx(work):
     )
 
 
-def long(work):
-    (work / "long").mkdir(parents=True, exist_ok=True)
-    clips = [soundfile.read(path, dtype="int16")[0] for path in sorted(EVAL.glob("*/*"))[:20]]
-    soundfile.write(work / "long/two_hours.wav", np.resize(np.concatenate(clips), 2 * 3600 * 16000), 16000)
-    print("one file of 2 hours, ECAPA:", ours(work, "two_hours", published_ecapa(), data=work / "long"))
-
-
 if __name__ == "__main__":
-    loop(*sys.argv[2:]) if sys.argv[1] == "--loop" else run_parts(ecapa, onnx, long)
+    loop(*sys.argv[2:]) if sys.argv[1] == "--loop" else run_parts(ecapa, onnx)

@@ -112,6 +112,7 @@ def test_the_step_scores_resumes_and_feeds_the_recipe(recordings, campplus, tmp_
     assert len(table(tmp_path / "exp/t/num_utts.ark")) == 4
 
 
+@pytest.mark.slow
 def test_given_segments_counts_and_plda(shared, recordings, tmp_path):
     run("steps/extract_embeddings.sh", "mfcc-stats", shared / "speechocean/train", tmp_path / "train")
     run("steps/train_backend.sh", tmp_path / "train", tmp_path / "plda")

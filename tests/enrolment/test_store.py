@@ -57,6 +57,7 @@ def test_concurrent_and_killed_writers_lose_nothing(tmp_path):
     assert all(clips[name] % 2 == 0 and clips[name] >= 2 * int((tmp_path / name).read_text() or 1) for name in names)
 
 
+@pytest.mark.slow
 def test_the_commands(tmp_path, small_ecapa):
     store, audio = ("--store", tmp_path / "voices.db"), synthetic_folder(tmp_path / "audio", 3, 4)
     name = "Zoë O'Neil; DROP TABLE clips"

@@ -19,6 +19,7 @@ from tests.support import (
 )
 from voxstage.corpus.synthetic import utterance
 
+pytestmark = pytest.mark.slow
 VECTORS = ("--stop-stage", 3)
 
 
@@ -26,7 +27,6 @@ def size(folder):
     return sum(path.stat().st_size for path in folder.rglob("*.ark"))
 
 
-@pytest.mark.slow
 def test_clean_frees_what_no_experiment_uses(tmp_path, audio, exp, prepared):
     (conf := tmp_path / "mfcc.conf").write_text("--num-ceps=20\n")
     recipe(tmp_path, audio, *VECTORS, "--tag", "deleted", "--mfcc-config", conf)
@@ -71,7 +71,6 @@ def test_clean_leaves_the_work_of_a_step_that_has_not_finished(tmp_path, audio):
     assert computed(recipe(tmp_path, audio, *VECTORS), "features") == 0
 
 
-@pytest.mark.slow
 def test_clean_is_refused_while_a_step_works(tmp_path, audio):
     recipe(tmp_path, audio, "--stop-stage", 0)
     with (tmp_path / "cache/.lock").open() as lock:
@@ -79,7 +78,6 @@ def test_clean_is_refused_while_a_step_works(tmp_path, audio):
         assert "another run" in run("voxstage", "clean", tmp_path, status=1).text
 
 
-@pytest.mark.slow
 def test_results_stay_current_without_their_features(tmp_path, exp, prepared):
     audio = synthetic_folder(tmp_path / "audio", 4, 3)
 

@@ -10,6 +10,7 @@ from tests.peers.places import ROOT
 from tests.support import computed, contents, run, states, synthetic_folder, table, write_audio
 from voxstage.corpus.synthetic import utterance
 
+pytestmark = pytest.mark.slow
 PAGE = (ROOT / "docs/editing.md").read_text()
 
 
@@ -39,7 +40,6 @@ def protocol(home):
     return json.loads((home / "exp/mine/results.json").read_text())["protocol"]
 
 
-@pytest.mark.slow
 def test_edited_tables_stand_until_the_data_changes_and_are_then_kept(home):
     subprocess.run(["bash", "-ec", example("Change the prepared tables")], cwd=home, check=True, capture_output=True)
     prepared, merged = home / "data/mine.prepared/data", {"s0": "3", "s1": "6", "s3": "3"}
@@ -58,7 +58,6 @@ def test_edited_tables_stand_until_the_data_changes_and_are_then_kept(home):
     assert (home / backup / "utt2spk").read_text() == edited
 
 
-@pytest.mark.slow
 def test_an_inserted_stage_is_what_the_later_ones_work_on(home):
     run_sh(home)
     frames = table(home / "data/mine.prepared/data/utt2num_frames")
@@ -73,7 +72,6 @@ def test_an_inserted_stage_is_what_the_later_ones_work_on(home):
     assert "Stage" not in run_sh(home, "--stage", 2).text
 
 
-@pytest.mark.slow
 def test_one_calls_options(home):
     words = "--extractor", "ivector", "--num-gauss", 4, "--stop-stage", 3
     run_sh(home, *words)

@@ -33,6 +33,7 @@ from voxstage.cli.run_options import RunOptions
 from voxstage.corpus.synthetic import utterance
 from voxstage.kaldi.models import read_array
 
+pytestmark = pytest.mark.slow
 RELEASED = ROOT / "tests/released"
 STATS = ("--extractor", "mfcc-stats")
 
@@ -71,7 +72,6 @@ def test_runs_that_differ_in_their_results_get_different_default_tags(tmp_path, 
     assert default_tag(tmp_path, trials=tmp_path / "copy", nj=7, device="cpu", stop_stage=3) == tags[1]
 
 
-@pytest.mark.slow
 def test_another_trial_list_from_stage_6_keeps_both_results_and_the_edits(tmp_path, audio):
     words = "run.sh", "--work", tmp_path, "--data", audio, *STATS
     first = experiment(run(*words))

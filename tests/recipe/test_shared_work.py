@@ -24,6 +24,7 @@ from tests.support import (
 )
 from voxstage.corpus.synthetic import utterance
 
+pytestmark = pytest.mark.slow
 VECTORS = ("--stop-stage", 3)
 
 
@@ -35,7 +36,6 @@ def alone(path):
     return voxstage.load("mfcc-stats").embed_files([path])[0]
 
 
-@pytest.mark.slow
 def test_another_tag_a_chmod_and_a_linked_or_moved_corpus_compute_nothing(tmp_path, audio, exp):
     assert work_done(recipe(tmp_path, audio, *VECTORS)) == (9, 9)
     subprocess.run(["chmod", "-R", "g+w", tmp_path], check=True)
@@ -51,7 +51,6 @@ def test_another_tag_a_chmod_and_a_linked_or_moved_corpus_compute_nothing(tmp_pa
     assert computed(by_hand, "extract") == 0
 
 
-@pytest.mark.slow
 def test_a_trained_model_serves_another_tag_and_a_moved_or_copied_project(tmp_path):
     first = tmp_path / "first"
     synthetic_folder(first / "audio", 4, 3)
@@ -80,7 +79,6 @@ def test_a_trained_model_serves_another_tag_and_a_moved_or_copied_project(tmp_pa
     assert not list(copied.rglob(".backup"))
 
 
-@pytest.mark.slow
 def test_experiments_at_the_same_time(tmp_path):
     audio = synthetic_folder(tmp_path / "audio", 6, 5)
     with ThreadPoolExecutor(4) as pool:

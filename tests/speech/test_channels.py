@@ -79,6 +79,7 @@ def test_a_mix_that_cancels_is_noticed(pairs, tmp_path):
     assert cosine(read(tmp_path / "a.wav", one, other, channel="mix")[0], one + other) > 0.99999
 
 
+@pytest.mark.slow
 def test_each_channel_as_a_recording_of_its_own(tmp_path):
     sides = turns(utterance(0, 0), utterance(1, 0), 0)
     audio, apart = tmp_path / "audio", tmp_path / "apart"

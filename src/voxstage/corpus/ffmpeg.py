@@ -62,13 +62,14 @@ class Decoder(ExitStack):
         with _as_bad_audio():
             self._container = self.enter_context(_container(path))
         tracks = self._container.streams.audio
-        if not tracks or tracks[0].codec_context is None or not tracks[0].rate:
+        codec = tracks[0].codec_context if tracks else None
+        if codec is None or not codec.sample_rate:
             self.close()
             raise BadAudio("the file has no audio track that can be decoded")
         self._track = tracks[0]
         self._format = self._container.format.name.partition(",")[0]
-        self.rate: int = self._track.rate  # these two become those of the first frame
-        self.channels: int = self._track.channels
+        self.rate: int = codec.sample_rate  # these two become those of the first frame
+        self.channels: int = len(codec.layout.channels)
         self.remarks: tuple[str, ...] = (f"the first of {len(tracks)} audio tracks was used",) if tracks[1:] else ()
         self.stated_seconds = self._stated_seconds(header.seconds)
         self._stated_rate = header.rate

@@ -23,6 +23,6 @@ def recordings_of(corpus: Corpus) -> dict[str, str]:
         speaker = corpus.utt2spk.get(corpus.utt2uniq.get(utt, utt), speaker)
         if folder := _folder_below(speaker, entry):
             recordings[utt] = f"{speaker}/{folder}"
-        elif segment and are_cut_up:
+        elif segment and (are_cut_up or segment.recording != utt):
             recordings[utt] = segment.recording
     return recordings

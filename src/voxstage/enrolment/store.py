@@ -39,6 +39,7 @@ TO_VERSION_2 = (
 )
 INVISIBLE = {"Zs", "Cf"}  # Unicode's categories of spaces and format characters
 BREAKING = {"Cc", "Cs", "Zl", "Zp"}  # and of controls, bytes that are no UTF-8, and line breaks
+IS_PERSON = "speaker IN (SELECT speaker FROM clips WHERE nfc(speaker) = nfc(?))"  # it reads only the index
 INSIST = "Nothing was enrolled. If this is right, insist with --force true"
 
 
@@ -77,8 +78,10 @@ def _pragma(db: sqlite3.Connection, name: str) -> int:
 def _gallery(db: sqlite3.Connection, where: str = "1", *values: str) -> Gallery | None:
     """None if no clip fits the SQL condition."""
     columns = Conditions._fields if _pragma(db, "user_version") > 1 else ["NULL"] * len(Conditions._fields)
-    query = f"SELECT nfc(speaker), vector, {', '.join(columns)} FROM clips WHERE {where} ORDER BY 1"
+    query = f"SELECT speaker, vector, {', '.join(columns)} FROM clips WHERE {where} ORDER BY speaker"
     rows = db.execute(query, values).fetchall()
+    if any(row[0] != normal_form(row[0]) for row in rows):
+        rows = sorted(((normal_form(owner), *rest) for owner, *rest in rows), key=lambda row: row[0])
     if not rows:
         return None
     owners, blobs, *conditions = zip(*rows, strict=True)
@@ -242,7 +245,7 @@ class VectorStore:
         require(is_utf8(claim or ""), f"the name {claim!r} is not UTF-8")
         with self._open() as db:
             calibration = _calibration(self._match_model(db, fingerprint))
-            gallery = _gallery(db) if claim is None else _gallery(db, "nfc(speaker) = nfc(?)", claim)
+            gallery = _gallery(db) if claim is None else _gallery(db, IS_PERSON, claim)
         if gallery is None:
             raise VoxstageError(f"{'nobody is' if claim is None else f'{claim!r} is not'} enrolled in {self.path}")
         decider = Decider(gallery, calibration, mode, far)

@@ -177,7 +177,7 @@ class Iteration:
 
         def save() -> None:
             with atomic(path) as stream:
-                np.savez(stream, position=position, **totals)
+                np.savez(stream, position=position, **totals)  # type: ignore[arg-type]
 
         for chunk in batches(islice(job.items(), position, None), CHUNK_UTTERANCES):
             started = time.monotonic()

@@ -7,6 +7,7 @@ import numpy as np
 from voxstage.arrays import Array
 from voxstage.errors import VoxstageError
 from voxstage.scoring.intervals import RESAMPLES, interval
+from voxstage.scoring.logistic import fit_balanced
 from voxstage.scoring.means import unit_length
 from voxstage.scoring.scatter import class_sums
 
@@ -50,11 +51,8 @@ def fit_languages(kind: str, vectors: Array, labels: Array) -> LanguageModel:
     if kind == "means":
         weights = np.column_stack([MEANS_SCALE * unit_length(class_sums(inputs, labels)[1]), np.zeros(len(languages))])
     else:
-        from sklearn.linear_model import LogisticRegression
-
         # Balanced classes take the training data's priors out of the scores.
-        fitted = LogisticRegression(C=30, class_weight="balanced", max_iter=1000).fit(inputs, labels)
-        weights = np.column_stack([fitted.coef_, fitted.intercept_])
+        weights = np.column_stack(fit_balanced(inputs, labels, inverse_penalty=30, max_iter=1000))
         weights = np.vstack([-weights / 2, weights / 2]) if len(languages) == 2 else weights
     return LanguageModel(languages, mean, weights)
 

@@ -69,6 +69,8 @@ def _required(row: Row, column: str, what: str) -> str:
         raise row.error(f"the {column} must be one value, but is {as_text(value)[:100]}")
     if not (text := str(value).strip()):
         raise row.error(f"the {what} is empty")
+    if "\0" in text:
+        raise row.error(f"the {what} holds a NUL character")
     return text
 
 
