@@ -55,6 +55,14 @@ def open_header(path: str | Path) -> soundfile.SoundFile | None:
     return None
 
 
+def is_too_long(path: str) -> bool:
+    """Going by its header."""
+    if not (sound := open_header(path)):
+        return False
+    with sound:
+        return sound.format != "MP3" and MAX_HOURS * 3600 * sound.samplerate < sound.frames < UNKNOWN_FRAMES
+
+
 def decodes(path: str) -> bool:
     """Whether it holds audio in a known format, going by its start."""
     return os.path.isfile(path) and has_audio(path)

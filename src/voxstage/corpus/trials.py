@@ -4,7 +4,7 @@ import csv
 import re
 from array import array
 from collections.abc import Iterator
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -139,12 +139,18 @@ def _too_many(path: Path) -> VoxstageError:
 def _trial_lines(path: Path, layout: Layout) -> Iterator[tuple[int, list[str]]]:
     # Under a header, the fields after those that are needed may be empty.
     needed = 1 + max(layout.enrol, layout.test, layout.label or 0, layout.side or 0)
-    least = needed if layout.header_line else layout.width
-    for number, line in read_lines(path):
-        if number > layout.header_line and (fields := _fields(line, layout.delimiter, layout.width)):
-            if not least <= len(fields) <= layout.width:
-                raise TableError(path, number, f"expected {layout.width} fields, as before, but found {line[:100]!r}")
-            yield number, fields
+    width = layout.width
+    least = needed if layout.header_line else width
+    is_plain = not layout.delimiter
+    for number, line in dropwhile(lambda pair: pair[0] <= layout.header_line, read_lines(path)):
+        fields = line.split() if is_plain and line.isascii() else []  # the usual case, without a call
+        if len(fields) != width:
+            fields = _fields(line, layout.delimiter, width)
+        if not fields:
+            continue
+        if not least <= len(fields) <= width:
+            raise TableError(path, number, f"expected {width} fields, as before, but found {line[:100]!r}")
+        yield number, fields
 
 
 def read_trials(path: Path) -> Trials:

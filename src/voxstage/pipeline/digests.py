@@ -5,13 +5,14 @@ import os
 import stat
 import tempfile
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from voxstage.corpus.audio import Audio, run_pipe
+from voxstage.corpus.decoding import is_too_long
 from voxstage.corpus.pipes import pipe_inputs
 from voxstage.errors import BadAudio
 from voxstage.jobs.cached_map import Computation, Context, Failure, Result, Worker, cached_map
@@ -63,8 +64,13 @@ class _FileDigests(Computation[_File]):
             worker.tick()
 
 
-def file_contents(paths: Collection[str], context: Context) -> dict[str, Content]:
-    """A file that cannot be read has a key too. Whoever needs its content will find the cause."""
+def file_contents(
+    paths: Collection[str], context: Context, is_refused: Callable[[str], bool] = lambda path: False
+) -> dict[str, Content]:
+    """A file that cannot be read has a key too. Whoever needs its content will find the cause.
+
+    A large file that `is_refused` counts as such, which saves reading it.
+    """
     now = time.time()
     files = []
     contents = {}
@@ -73,7 +79,7 @@ def file_contents(paths: Collection[str], context: Context) -> dict[str, Content
             status = os.stat(path)
         except (OSError, ValueError):
             status = None
-        if status is None or not stat.S_ISREG(status.st_mode):
+        if status is None or not stat.S_ISREG(status.st_mode) or (status.st_size > LIGHT_BYTES and is_refused(path)):
             contents[path] = Content(digest(FAILED, path), UNREADABLE_STAMP)
             continue
         moment = None if is_settled(status, now) else now  # so a file that is too new is read each time
@@ -139,13 +145,15 @@ class AudioContents:
         for audio in recordings:
             (commands if audio.piped else paths)[audio.source] = None
         opaque = []
+        piped_files: set[str] = set()  # a command may take a part of a recording that is too long
         for command in commands:
             if inputs := pipe_inputs(command):
-                paths.update(dict.fromkeys(map(os.path.abspath, inputs.files)))
+                piped_files.update(map(os.path.abspath, inputs.files))
             else:
                 opaque.append(command)
+        paths.update(dict.fromkeys(sorted(piped_files)))
         self.has_opaque_pipes = bool(opaque)
-        self._files = file_contents(paths, context)
+        self._files = file_contents(paths, context, lambda path: path not in piped_files and is_too_long(path))
         self._pipes = _pipe_outputs(opaque, context) if opaque else {}
 
     def of(self, audio: Audio) -> Content:
