@@ -32,7 +32,9 @@ UNKNOWN_LENGTHS = (
 SLACK_BYTES = 1024  # writers miscount a header or a pad byte
 STRAY_BYTES = 2**14  # more than this after a WAV's audio is a chunk, a tag, or audio that the header leaves out
 STATED_AND_FOUND = re.compile(r"(?:SSND|Data Size|riff|Riff size) +: (\d+) \(should be (\d+)")  # in libsndfile's log
-OGG_PAGE, OGG_HEADER_BYTES, OGG_MAX_PAGE_BYTES = b"OggS\0", 27, 65307
+OGG_PAGE = b"OggS\0"
+OGG_HEADER_BYTES = 27  # the last one counts the segments, whose sizes follow
+OGG_MAX_PAGE_BYTES = 65307
 FLAC_START = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")
 
 
@@ -79,13 +81,13 @@ def open_sound(path: Path, scratch: Path) -> Sound:
             _check_wav(stream)
         if head.startswith(OGG_PAGE):
             _check_ogg(stream)
-        is_joined = bool(FLAC_START.match(head)) and _has_another_flac(stream)
     sound = open_header(path)
     stated = Stated()
     if sound is not None:
         _check_log(sound.extra_info)
         frames = sound.frames if sound.frames < UNKNOWN_FRAMES else 0
         check_limits(sound.samplerate, 0 if sound.format == "MP3" else frames)  # its length may be a guess
+        is_joined = sound.format == "FLAC" and _has_another_flac(path)
         if frames and sound.format not in FOR_FFMPEG and sound.seekable() and not is_joined:
             return Sound(sound)
         stated = Stated(frames / sound.samplerate, sound.samplerate)
@@ -154,14 +156,14 @@ def _check_log(log: str) -> None:
         raise BadAudio("the file is truncated")
 
 
-def _has_another_flac(stream: BinaryIO) -> bool:
-    stream.seek(1)
+def _has_another_flac(path: Path) -> bool:
+    starts = 0
     carried = b""
-    while block := stream.read(2**20):
-        if FLAC_START.search(carried + block):
-            return True
-        carried = block[-7:]
-    return False
+    with path.open("rb") as stream:
+        while starts < 2 and (block := stream.read(2**20)):
+            starts += len(FLAC_START.findall(carried + block))
+            carried = block[-7:]
+    return starts > 1
 
 
 def _transcode(path: Path, scratch: Path, stated: Stated) -> Sound:

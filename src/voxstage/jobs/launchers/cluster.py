@@ -47,7 +47,9 @@ class Submission:
         path = conf_file(Path(request.last("config", f"conf/{scheduler.config_name}")))
         config = Config.parse(path, read_lines(path))
         options = {option: values[-1] for option, values in request.options.items() if option not in OWN_OPTIONS}
-        self.limit = request.limit() if len(request.tasks) > 1 else 0
+        sites_limit = config.defaults.pop("max_jobs_run", "")
+        limit = request.limit() or (int(sites_limit) if sites_limit.isdecimal() else 0)
+        self.limit = limit if len(request.tasks) > 1 else 0
         self.limit_in_config = not scheduler.limit_is_in_array and config.passes_on("max_jobs_run")
         if self.limit and self.limit_in_config:
             options["max_jobs_run"] = str(self.limit)
