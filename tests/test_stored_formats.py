@@ -7,6 +7,7 @@ import json
 import shutil
 import sqlite3
 import struct
+import zipfile
 from itertools import product
 
 import numpy as np
@@ -187,3 +188,11 @@ def test_a_store(tmp_path):
     assert VectorStore(tmp_path / "s").search("f", np.array([[3.0, 4.0]]))[0][:3] == pytest.approx(
         ("ann", 0.6, np.tanh(0.3))
     )
+
+
+def test_weights_that_were_saved_under_numpy_2_1(tmp_path):
+    model = shutil.copytree(RELEASED / "ecapa", tmp_path / "model")
+    weights = dict(np.load(model / "weights.npz"))
+    with zipfile.ZipFile(model / "weights.npz", "a") as archive, archive.open("allow_pickle.npy", "w") as stream:
+        np.save(stream, False)
+    assert voxstage.load(model).extractor.weights().keys() == weights.keys()

@@ -63,3 +63,15 @@ def test_voxceleb(tmp_path):
     assert (tmp_path / "test/trials").read_text() == "id1-a-b-1 id1-c-1 target\nid1-c-1 id2-d-1 nontarget\n"
     assert list(table(tmp_path / "test/spk2utt")) == ["id1", "id2"]
     assert list(table(tmp_path / "train/spk2utt")) == ["id3", "id4"]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("../out", tarfile.REGTYPE), ("/out", tarfile.REGTYPE), ("a", tarfile.SYMTYPE)]
+)
+def test_an_archive_writes_only_plain_files_below_its_folder(tmp_path, name, kind):
+    member = tarfile.TarInfo(name)
+    member.type = kind
+    with tarfile.open(tmp_path / "dev-clean.tar.gz", "w:gz") as packed:
+        packed.addfile(member)
+    md5 = hashlib.md5((tmp_path / "dev-clean.tar.gz").read_bytes()).hexdigest()
+    assert "is no plain file below" in run("local/download_librispeech.sh", "--md5", md5, tmp_path, status=1).text

@@ -12,7 +12,7 @@ from voxstage.corpus.manifests.lhotse import manifest_in
 from voxstage.corpus.manifests.rows import is_manifest
 from voxstage.errors import VoxstageError
 
-LISTS = (".scp", ".lst")  # of `<id> <audio>`; SITW and CN-Celeb give their enrolment so
+LISTS = (".scp", ".lst")  # of `<id> <audio>`; SITW gives its enrolment so
 
 
 def read_corpus(path: Path, *, languages: bool = False, labels: bool = False, quiet: bool = False) -> Corpus:

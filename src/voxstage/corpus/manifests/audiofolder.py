@@ -30,7 +30,7 @@ def metadata_files(listing: Listing) -> list[tuple[str, ...]]:
 
 def read_audiofolder(listing: Listing, metadata: list[tuple[str, ...]], *, languages: bool) -> Corpus:
     root = listing.root.absolute()
-    whole = Manifest(root / metadata[0][-1], [])
+    whole = Manifest(root, [])
     for parts in metadata:
         path = root.joinpath(*parts)
         rows = read_rows(path)

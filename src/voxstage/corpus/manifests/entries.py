@@ -33,7 +33,7 @@ class Entry:
 
 @dataclass
 class Manifest:
-    path: Path
+    path: Path  # the file, or the folder that holds several
     entries: list[Entry]
     notes: list[str] = field(default_factory=list)
 
@@ -93,7 +93,8 @@ def assemble(manifest: Manifest) -> Corpus:
     corpus = Corpus({}, notes=manifest.notes)
     recordings: dict[str, str] = {}
     labels: dict[str, dict[str, str]] = {}
-    for utt, entry in zip(_ids(entries, manifest.path.absolute().parent), entries, strict=True):
+    base = manifest.path if manifest.path.is_dir() else manifest.path.parent
+    for utt, entry in zip(_ids(entries, base.absolute()), entries, strict=True):
         recording = recordings.setdefault(entry.path, utt) if has_segments else utt
         if has_segments:
             corpus.segments[utt] = Segment(recording, entry.start or 0.0, entry.end, entry.channel)
