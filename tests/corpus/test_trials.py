@@ -61,6 +61,7 @@ def test_keys_as_they_are_shipped_and_saved(tmp_path, text):
     ("text", "tests"),
     [
         ("e.wav x.wav\ne.wav y.wav\n", ["x.wav", "y.wav"]),  # VoxSRC's test lists
+        ("a b\nenrol test\nenrol.wav test.wav\n", ["b", "test", "test.wav"]),
         ("utt1 utt2\nutt1 utt3\n", ["utt2", "utt3"]),
         ("modelid\tsegmentid\tside\nm\tx\ta\nm\tx\tb\n", ["x:a", "x:b"]),
         ("m f tel/x.sph:A\nm f tel/x.sph:B\n", ["tel/x.sph:A", "tel/x.sph:B"]),

@@ -22,6 +22,7 @@ WORDS = {
     **dict.fromkeys(["nontarget", "non-target", "non_target", "imp", "impostor", "imposter", "false"], 0),
 }
 DIGITS = {"1": 1, "0": 0}
+LABELS = WORDS | DIGITS
 SIDES = ("a", "b")
 MAX_TITLE_LINES = 20
 HEADER_NAMES = {
@@ -57,8 +58,10 @@ def _fields(line: str, delimiter: str, width: int = 0) -> list[str]:
     if not delimiter:
         fields = split_fields(line, least=width or 2)
         return _fields(line, "\t") if width and len(fields) > width else fields  # a path may have spaces
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if '"' in line else None
-    fields = [cell.strip() for cell in cells or line.split(delimiter)]
+    cells = line.split(delimiter)
+    if '"' in line and len(line) < csv.field_size_limit():
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    fields = [cell.strip() for cell in cells]
     while fields and not fields[-1]:
         fields.pop()
     return fields
@@ -66,7 +69,7 @@ def _fields(line: str, delimiter: str, width: int = 0) -> list[str]:
 
 def _header_layout(number: int, line: str) -> Layout | None:
     delimiter = next((mark for mark in "\t,;" if mark in line), "")
-    names = [re.sub(r"[\W_]", "", name.lower()) for name in _fields(line, delimiter)]
+    names = [re.sub(r"[\s_#-]", "", name.lower()) for name in _fields(line, delimiter)]
     places = {
         role: next((place for place, name in enumerate(names) if pattern.fullmatch(name)), None)
         for role, pattern in HEADER_NAMES.items()
@@ -74,10 +77,11 @@ def _header_layout(number: int, line: str) -> Layout | None:
     enrol, test, label = places["enrol"], places["test"], places["label"]
     if enrol is None or test is None:
         return None
-    # `utt1 utt2` and `utt1 utt2 target` are trials too.
-    if names[enrol].endswith("1") and not delimiter.strip() and (label is None or names[label] == "target"):
+    if not set(names).isdisjoint(LABELS.keys() - {"target"}):
         return None
-    if set(names) & (WORDS.keys() | DIGITS.keys()) - {"target"} or (names[2:] == ["target"] and not delimiter.strip()):
+    # Without commas, `utt1 utt2` and `enrol test target` may as well be trials.
+    has_form_of_trial = not delimiter.strip() and names[2:] in ([], ["target"])
+    if has_form_of_trial and not names[enrol].endswith("id"):
         return None
     return Layout(delimiter, len(names), enrol, test, label, places["side"], number)
 
@@ -160,10 +164,9 @@ def read_trials(path: Path) -> Trials:
     test: dict[str, int] = {}
     pairs = array("i")
     labels = array("b")
-    meanings = WORDS | DIGITS
     for number, fields in _trial_lines(path, layout):
         if layout.label is not None:
-            if (label := meanings.get(fields[layout.label].lower())) is None:
+            if (label := LABELS.get(fields[layout.label].lower())) is None:
                 raise TableError(
                     path, number, f"expected target, nontarget, 1 or 0, but found {fields[layout.label]!r}"
                 )
