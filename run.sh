@@ -71,9 +71,10 @@ if [ "$stage" -le 0 ] && [ "$stop_stage" -ge 0 ]; then
     "$recipe"/local/prepare_data.sh --languages "$languages" --use-feats "$use_feats" --extractor "$pretrained" \
       --channel "$channel" "${model_opts[@]}" --force "$force" "${!set}" "$prepared/$set"
   done
-  check_labels # that lid has languages; and steps/check_trials.sh, so that a key's faults show before the work is done
+  [[ $task != lid || -f $train_data/utt2lang ]] || parse_options_fail "${!train_set} has no utt2lang or <language>/ folders"
   [ -z "$pretrained" ] || "$recipe"/steps/use_model.sh "${model_opts[@]}" --force "$force" "$pretrained" "$dir/pretrained"
-  end_stage
+  end_stage # The check comes after it, so that another key does not make this stage stale.
+  [ -z "$trials" ] || "$recipe"/steps/check_trials.sh --enroll "${enroll:+$prepared/enroll}" "$trials" "$prepared/data" "$dir/log"
 fi
 
 if [ "$stage" -le 1 ] && [ "$stop_stage" -ge 1 ]; then
@@ -146,5 +147,4 @@ if [ "$stage" -le 6 ] && [ "$stop_stage" -ge 6 ]; then
   "$recipe"/steps/make_report.sh --extractor "$dir/extractor" "${cmd_opts[@]}" "$dir" "$dir"
   end_stage
 fi
-
 finish_run

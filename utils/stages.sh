@@ -72,13 +72,6 @@ use_copies() {
   [ -z "$train" ] || backend_data=${vectors[augmented]} vector_sets+=" augmented"
 }
 
-# The trials are checked outside the stage: a new key or an edit of the prepared tables must not make stage 0 stale.
-check_labels() {
-  [[ $task != lid || -f $train_data/utt2lang ]] || parse_options_fail "${!train_set} has no utt2lang or <language>/ folders"
-  [ -z "$trials" ] || VOXSTAGE_STAGE='' "$recipe"/steps/check_trials.sh --enroll "${enroll:+$prepared/enroll}" \
-    --force "$force" "$trials" "$prepared/data" "$dir/log" >&2
-}
-
 # Makes the demo's data if there is no other, checks the options, takes the experiment, and refuses a --stage whose earlier stages are not done.
 begin_run() {
   local name found settings assignments=() is_default_tag=true

@@ -117,7 +117,8 @@ def test_bad_audio_is_named_and_good_work_is_kept(tmp_path, audio, exp):
     trials.write_text("s0-0 s9-9 target\n")
     assert "s9-9" in recipe(tmp_path, data, "--skip-bad", "true", "--trials", trials, status=1).text
     assert len((exp / "scores").read_text().splitlines()) == 2  # what the last run that succeeded left
-    assert states(exp)[6].startswith("failed")
+    assert states(exp)[0] == "done"  # the key is refused before any work
+    assert states(exp)[6].startswith("stale")
 
 
 @pytest.mark.slow

@@ -178,7 +178,7 @@ def test_a_gpu_that_is_added_brings_the_full_size_which_then_stays(audio, tmp_pa
     # The steps are told of a GPU. Their jobs find none, and train on the CPU.
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\nif 'voxstage.cli.step' in sys.orig_argv:\n"
-        " import voxstage.runtime.devices as d; d._visible_gpus = lambda: 1\n"
+        " import voxstage.runtime.devices as d; d._visible_gpus = d._working_gpus = lambda: 1\n"
     )
     dims = []
     for env in (None, os.environ | {"PYTHONPATH": str(tmp_path)}, None):
