@@ -151,7 +151,8 @@ def test_shorten_that_cannot_be_decoded_gives_the_line_that_works(tmp_path):
         read(tmp_path / "a.sph")
 
 
-def test_a_playlist_is_not_followed(tmp_path):
+def test_a_playlist_is_not_followed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     write_audio(tmp_path / "a.wav", SPEECH)
     (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile a.wav\n")
     with pytest.raises(BadAudio, match="not audio"):

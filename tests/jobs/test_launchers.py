@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.peers.places import ROOT
-from tests.support import run
+from tests.support import data_dir, recipe, run, synthetic_folder, vectors
 from voxstage.errors import VoxstageError
 from voxstage.jobs.launchers.config import Config
 from voxstage.jobs.launchers.request import parse
@@ -162,3 +162,13 @@ def test_a_file_system_without_locks_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr("fcntl.flock", refuse)
     with pytest.raises(VoxstageError, match=f"{tmp_path} is on a file system without flock"), locked(tmp_path):
         pass
+
+
+@pytest.mark.slow
+def test_jobs_get_the_environment_under_a_sites_own_launcher(tmp_path):
+    (launcher := tmp_path / "site.pl").write_text(f'#!/bin/bash\nexec env -i PATH="$PATH" {ROOT}/utils/run.pl "$@"\n')
+    launcher.chmod(0o755)
+    audio = synthetic_folder(tmp_path / "audio", 1, 1)
+    data = data_dir(tmp_path / "d", wav_scp=["a cat $CORPUS/s0/0.wav |"])
+    recipe(tmp_path, data, "--cmd", launcher, "--stop-stage", 3, env=os.environ | {"CORPUS": str(audio)})
+    assert list(vectors(tmp_path / "exp/t/embedding.scp")) == ["a"]
