@@ -1,6 +1,6 @@
 """Neural extraction on speechocean/eval with all cores, beside each peer's one-by-one loop. Whole processes.
 
-python -m benchmarks.neural WORK [ecapa] [onnx] [long]
+python -m benchmarks.neural WORK [ecapa] [onnx]
 """
 
 import shutil

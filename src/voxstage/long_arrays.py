@@ -118,6 +118,11 @@ def count_true(series: Series) -> int:
     return sum(int(np.count_nonzero(block)) for block in blocks(series))
 
 
+def without_column_means(series: Series) -> Series:
+    means = column_means(series).astype(np.float32)
+    return mapped(series, lambda block: block - means)
+
+
 def column_means(series: Series) -> Array:
     """In float64."""
     return np.asarray(sum(block.sum(0, dtype=np.float64) for block in blocks(series)) / len(series))

@@ -118,7 +118,7 @@ def test_or_else_they_are_refused(folder, columns, cells, message):
         manifest(folder, f"path,{columns}\nwav/a.wav,{cells}\n")
 
 
-def test_speechbrains_manifests_give_what_it_reads(folder, monkeypatch):
+def test_speechbrains_manifests_give_what_it_reads(folder):
     from speechbrain.dataio.dataio import load_data_csv, load_data_json, read_audio
 
     spans = {"x--1": ("a", 8000, 20000), "y--1": ("b", 4000, 99000), "y--2": ("b", 4001, 4001)}

@@ -15,7 +15,7 @@ import soundfile
 import soxr
 
 from voxstage.arrays import Array, batches
-from voxstage.corpus.decoding import UNKNOWN_FRAMES, Sound, blocks, open_header, open_sound
+from voxstage.corpus.decoding import Header, Sound, blocks, open_sound, stated_header
 from voxstage.corpus.pipes import pipe_inputs
 from voxstage.errors import BadAudio, VoxstageError
 from voxstage.long_arrays import Series, collect
@@ -73,10 +73,9 @@ class Audio(NamedTuple):
         files = [name for name in self.files() if os.path.isfile(name)]
         if files and self.offset is not None:
             return _entry_bytes(files[0], self.offset) / TYPICAL_BYTES_PER_SECOND
-        for sound in filter(None, map(open_header, files)):
-            with sound:
-                if sound.frames < UNKNOWN_FRAMES:
-                    return float(max(sound.frames / sound.samplerate - self.start, 0))
+        for name in files:
+            if header := stated_header(name):
+                return max(header.seconds - self.start, 0.0)
         return sum(Path(name).stat().st_size for name in files) / TYPICAL_BYTES_PER_SECOND or 5.0
 
 
@@ -85,24 +84,12 @@ def check_channel(channel: str) -> None:
         raise VoxstageError(f"--channel takes a number from 0, {MIX} or {ALL}, but got {channel!r}")
 
 
-class Header(NamedTuple):
-    rate: int
-    channels: int
-    seconds: float
-
-
 def read_header(audio: Audio) -> Header | None:
     """Of the whole recording, without decoding where that will do. None if it cannot be read."""
-
-    def of(sound: soundfile.SoundFile) -> Header:
-        return Header(sound.samplerate, sound.channels, sound.frames / sound.samplerate)
-
-    if audio.is_file and (sound := open_header(audio.source)):
-        with sound:
-            if sound.frames < UNKNOWN_FRAMES:
-                return of(sound)
+    if audio.is_file and (header := stated_header(audio.source)):
+        return header
     with AudioReader() as reader, suppress(BadAudio):
-        return of(reader.open(audio).file)
+        return Header.of(reader.open(audio).file)
     return None
 
 

@@ -18,11 +18,11 @@ from voxstage.kaldi.tables import (
     parse_number,
     read_keyed,
     read_table,
-    split_fields,
+    split_ids,
     write_groups,
     write_table,
 )
-from voxstage.names import as_id, is_utf8
+from voxstage.names import is_utf8
 
 # These may list only some of the utterances.
 PARTIAL_TABLES = {"utt2aug": "<utt> <effects>", "utt2uniq": "<utt> <original>", "utt2labeller": "<utt> <method>"}
@@ -174,7 +174,7 @@ def read_speakers(directory: Path) -> dict[str, str]:
     turned: dict[str, str] = {}
     advice = "if utt2spk is right, delete spk2utt or run utils/fix_data_dir.sh"
     for number, (speaker, utts) in read_keyed(inverse, "<speaker> <utt>..."):
-        for utt in utts.split() if utts.isascii() else map(as_id, split_fields(utts)):
+        for utt in split_ids(utts):
             if utt in turned:
                 raise TableError(inverse, number, f"the utterance {utt} is listed twice")
             if direct and direct.get(utt) != speaker:
@@ -196,7 +196,7 @@ def read_segments(path: Path, recordings: Collection[str]) -> dict[str, Segment]
             )
         if recording not in recordings:
             raise TableError(path, number, f"the recording {recording} is not in wav.scp")
-        if not re.fullmatch(rf"[0-9]{{0,3}}|{MIX}", channel):
+        if channel and not re.fullmatch(rf"[0-9]{{1,3}}|{MIX}", channel):
             raise TableError(path, number, f"expected a channel number from 0 or {MIX}, but found {channel!r}")
         segments[utt] = Segment(sys.intern(recording), start, end, channel)
     if not segments:
@@ -244,7 +244,7 @@ def _unquote(entry: str) -> str:
 def find_base(table: Path, names: Collection[str], *also: Path) -> str:
     """The folder that relative names start from: the current one, as in Kaldi, or the table's, or one above it."""
     sample = list(islice((name for name in names if not os.path.isabs(os.path.expanduser(name))), 200))
-    sample = [name if ":" not in name else ARCHIVE_ENTRY.sub(r"\1", name) for name in sample]
+    sample = [ARCHIVE_ENTRY.sub(r"\1", name) for name in sample]
     folder = table.absolute().parent
     bases = [Path.cwd(), folder, *also, *folder.parents[:3]]
     found = [{name: os.path.realpath(base / name) for name in sample if os.path.isfile(base / name)} for base in bases]

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Self
 
 import soundfile
 
@@ -43,10 +43,20 @@ class Sound(NamedTuple):
     remarks: tuple[str, ...] = ()
 
 
+class Header(NamedTuple):
+    rate: int
+    channels: int
+    seconds: float
+
+    @classmethod
+    def of(cls, sound: soundfile.SoundFile) -> Self:
+        return cls(sound.samplerate, sound.channels, sound.frames / sound.samplerate)
+
+
 def check_limits(rate: int, frames: int) -> None:
     if rate not in RATES:
         raise BadAudio(f"the sample rate {rate} Hz is outside {RATES[0]} to {RATES[-1]} Hz")
-    if frames > MAX_HOURS * 3600 * rate:
+    if _is_past_limit(rate, frames):
         raise BadAudio(f"the recording is longer than the limit of {MAX_HOURS} hours; cut it into several files")
 
 
@@ -57,12 +67,20 @@ def open_header(path: str | Path) -> soundfile.SoundFile | None:
     return None
 
 
+def stated_header(path: str) -> Header | None:
+    """None if only decoding would tell the length."""
+    if not (sound := open_header(path)):
+        return None
+    with sound:
+        return Header.of(sound) if sound.frames < UNKNOWN_FRAMES else None
+
+
 def is_too_long(path: str) -> bool:
     """Going by its header."""
     if not (sound := open_header(path)):
         return False
     with sound:
-        return sound.format != "MP3" and MAX_HOURS * 3600 * sound.samplerate < sound.frames < UNKNOWN_FRAMES
+        return _is_past_limit(sound.samplerate, _sure_frames(sound))
 
 
 def decodes(path: str) -> bool:
@@ -86,7 +104,7 @@ def open_sound(path: Path, scratch: Path) -> Sound:
     if sound is not None:
         _check_log(sound.extra_info)
         frames = sound.frames if sound.frames < UNKNOWN_FRAMES else 0
-        check_limits(sound.samplerate, 0 if sound.format == "MP3" else frames)  # its length may be a guess
+        check_limits(sound.samplerate, _sure_frames(sound))
         is_joined = sound.format == "FLAC" and _has_another_flac(path)
         if frames and sound.format not in FOR_FFMPEG and sound.seekable() and not is_joined:
             return Sound(sound)
@@ -112,6 +130,15 @@ def blocks(sound: soundfile.SoundFile, frames: int) -> Iterator[Array]:
             raise BadAudio("the file is truncated")
         frames -= len(block)
         yield block
+
+
+def _is_past_limit(rate: int, frames: int) -> bool:
+    return frames > MAX_HOURS * 3600 * rate
+
+
+def _sure_frames(sound: soundfile.SoundFile) -> int:
+    """0 if the header has no length. That of an MP3 may be a guess."""
+    return int(sound.frames) if sound.format != "MP3" and sound.frames < UNKNOWN_FRAMES else 0
 
 
 def _is_unknown(length: int) -> bool:

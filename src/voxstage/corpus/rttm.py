@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from voxstage.errors import VoxstageError
 from voxstage.files import write_lines
-from voxstage.kaldi.tables import TableError, parse_number, read_lines, split_fields
-from voxstage.names import as_id
+from voxstage.kaldi.tables import TableError, parse_number, read_lines, split_ids
 
 Span = tuple[float, float]
 RTTM_FORM = "SPEAKER <recording> <channel> <start> <duration> <NA> <NA> <speaker> <NA> <NA>"
@@ -37,7 +36,7 @@ class Turn(NamedTuple):
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     for number, line in read_lines(path):
         if not line.startswith((";", "#")):
-            yield number, line.split() if line.isascii() else list(map(as_id, split_fields(line, least=4)))
+            yield number, split_ids(line, least=4)
 
 
 def _span(path: Path, number: int, start: float, end: float) -> Span:

@@ -53,7 +53,8 @@ class Names:
         stems: dict[str, list[tuple[str, str]]] = {}
         for utt, path in known:
             if utt in self._ids:
-                stems.setdefault(_stem(as_id(path)), []).append((utt, as_id(path)))
+                name = as_id(path)
+                stems.setdefault(_stem(name), []).append((utt, name))
         return stems
 
     def find(self, name: str, side: str = "") -> str | None:

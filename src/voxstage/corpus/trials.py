@@ -123,14 +123,15 @@ def _layout(path: Path) -> Layout:
 
 def check_size(path: Path) -> None:
     """Refuse a list past the limit by counting its lines, which takes a small part of the time of reading them."""
-    if path.stat().st_size < 4 * MAX_TRIALS:
+    file_size = path.stat().st_size
+    if file_size < 4 * MAX_TRIALS:
         return
     lines = -_layout(path).header_line
     block = bytearray(2**20)
     with path.open("rb", buffering=0) as stream:
         while size := stream.readinto(block):
             # The last byte aside, each line end starts another line.
-            is_last = stream.tell() == path.stat().st_size
+            is_last = stream.tell() == file_size
             lines += int(np.count_nonzero(np.frombuffer(block, np.uint8, size - is_last) == ord("\n")))
             if lines >= MAX_TRIALS:
                 raise _too_many(path)

@@ -27,6 +27,7 @@ def _peaks(features: Series, part: slice) -> Array:
     highest = np.full(2, -np.inf)
     for first in range(part.start, part.stop, BLOCK):
         columns = features[first : min(first + BLOCK, part.stop)][:, [0, features.shape[1] // 2]]
-        places = np.where(columns.max(0) > highest, first - part.start + columns.argmax(0), places)
-        highest = np.maximum(highest, columns.max(0))
+        peaks = columns.max(0)
+        places = np.where(peaks > highest, first - part.start + columns.argmax(0), places)
+        highest = np.maximum(highest, peaks)
     return places

@@ -16,7 +16,7 @@ from voxstage.features.temporal import Deltas, ShiftedDeltas, SlidingCmvn
 from voxstage.features.vad import RECIPE_VAD, EnergyVad
 from voxstage.features.waveform import Waveform
 from voxstage.kaldi.options import read_options, write_options
-from voxstage.long_arrays import Series, column_means, count_true, mapped, selected
+from voxstage.long_arrays import Series, column_means, count_true, mapped, selected, without_column_means
 
 PARTS = {
     part.__name__: part
@@ -101,8 +101,7 @@ class FrontEnd:
         if self.voiced_only:
             features = selected(features, voiced)
         if self.utterance_mean:
-            means = column_means(features).astype(np.float32)
-            features = mapped(features, lambda block: block - means)
+            features = without_column_means(features)
         if self.level_mean:
             level = np.float32(column_means(features).mean())
             features = mapped(features, lambda block: block - level)

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from voxstage.arrays import Array
 from voxstage.errors import VoxstageError, require
-from voxstage.long_arrays import Series, collect, column_means, mapped
+from voxstage.long_arrays import Series, collect, without_column_means
 
 EPSILON = np.finfo(np.float32).eps
 INT16_SCALE = 32768.0
@@ -151,8 +151,7 @@ class Fbank:
 
         features = collect(parts())
         if self.subtract_mean:
-            mean = column_means(features).astype(np.float32)
-            features = mapped(features, lambda block: block - mean)
+            features = without_column_means(features)
         return features, energy
 
     def _analyse(self, frames: Array) -> tuple[Array, Array]:

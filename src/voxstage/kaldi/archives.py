@@ -95,31 +95,21 @@ class Loader:
             self._stream = None
 
     def load(self, key: str, location: str) -> Array:
-        reader, ranges = self._seek(key, location)
-        values = reader.array()
-        for axis, span in enumerate(ranges.split(",") if ranges else []):
-            if span == ":":
-                continue
-            bounds = [int(bound) for bound in span.split(":") if bound]
-            # Kaldi lets a row range end up to three frames late, for rounded segment times.
-            if len(bounds) != 2 or axis >= values.ndim or not bounds[0] <= bounds[1] < values.shape[axis] + 3:
-                raise reader.error(f"the range [{ranges}] does not fit the shape {values.shape}")
-            values = values[(slice(None),) * axis + (slice(bounds[0], bounds[1] + 1),)]
-        if not np.isfinite(values).all():
-            raise reader.error("the entry holds NaN or infinity")
-        return values.astype(np.float32, copy=False)
+        return _read_entry(*self._seek(key, location))
 
     def load_series(self, key: str, location: str) -> Series:
         """A long entry of plain floats stays in its archive."""
         reader, ranges = self._seek(key, location)
+        start = reader.stream.tell()
         kind, shape = reader.header() if reader.binary and not ranges else ("", ())
         if kind not in ("FM", "FV") or 4 * math.prod(shape) <= MEMORY_BYTES:
-            return self.load(key, location)
+            reader.stream.seek(start)
+            return _read_entry(reader, ranges)
         values = LongArray(open(reader.stream.name, "rb"), shape, "<f4", reader.stream.tell())  # noqa: SIM115
         if reader.stream.tell() + values.nbytes > reader.size:
             raise reader.error("the file ends too soon (truncated?)")
-        if not all(np.isfinite(block).all() for block in blocks(values)):
-            raise reader.error("the entry holds NaN or infinity")
+        for block in blocks(values):
+            _check_finite(reader, block)
         return values
 
     def shape(self, key: str, location: str) -> tuple[int, ...]:
@@ -137,6 +127,25 @@ class Loader:
         except OSError as error:
             raise VoxstageError(f"{name}: {error.strerror}") from None
         return Reader(self._stream, name), ranges
+
+
+def _read_entry(reader: Reader, ranges: str) -> Array:
+    values = reader.array()
+    for axis, span in enumerate(ranges.split(",") if ranges else []):
+        if span == ":":
+            continue
+        bounds = [int(bound) for bound in span.split(":") if bound]
+        # Kaldi lets a row range end up to three frames late, for rounded segment times.
+        if len(bounds) != 2 or axis >= values.ndim or not bounds[0] <= bounds[1] < values.shape[axis] + 3:
+            raise reader.error(f"the range [{ranges}] does not fit the shape {values.shape}")
+        values = values[(slice(None),) * axis + (slice(bounds[0], bounds[1] + 1),)]
+    _check_finite(reader, values)
+    return values.astype(np.float32, copy=False)
+
+
+def _check_finite(reader: Reader, values: Array) -> None:
+    if not np.isfinite(values).all():
+        raise reader.error("the entry holds NaN or infinity")
 
 
 def load_vectors(locations: Mapping[str, str]) -> Array:

@@ -45,6 +45,11 @@ def split_fields(line: str, splits: int = -1, least: int = 0) -> list[str]:
     return line.split(None, splits)
 
 
+def split_ids(line: str, least: int = 0) -> list[str]:
+    """The fields of a line that has no path or command in it."""
+    return line.split() if line.isascii() else list(map(as_id, split_fields(line, least=least)))
+
+
 def read_rows(path: Path, form: str) -> Iterator[tuple[int, list[str]]]:
     """The fields of each line, checked against a form such as `<utt> <speaker>`.
 

@@ -83,12 +83,16 @@ def _register(data: Path, scps: Iterable[dict[str, str]]) -> None:
             Cache.find(data, root=root).register()
 
 
+def _install(data: Corpus | Tables, target: Path, *, own_tables: Iterable[str], superseded: Sequence[str]) -> None:
+    with tempfile.TemporaryDirectory(prefix="voxstage-") as draft:
+        data.write(Path(draft))
+        whole = {*ALL_TABLES, *own_tables}
+        install(Path(draft), target, what="the data directory", whole=whole, superseded=superseded)
+
+
 def write_corpus(corpus: Corpus, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="voxstage-") as draft:
-        corpus.write(Path(draft))
-        whole = {*ALL_TABLES, *corpus.labels}
-        install(Path(draft), target, what="the data directory", whole=whole, superseded=TABLE_NAMES)
+    _install(corpus, target, own_tables=corpus.labels, superseded=TABLE_NAMES)
     for note in corpus.notes:
         say(f"  note: {note}")
     say(f"{target}: {describe(corpus)}")
@@ -98,10 +102,7 @@ def write_derived(tables: Tables, target: Path, sources: Sequence[Path], *, back
     """A part or a union of the sources, with what they record of their features."""
     require(all(target.resolve() != source.resolve() for source in sources), f"{target} is also the input")
     if back_up_old and target.exists():
-        with tempfile.TemporaryDirectory(prefix="voxstage-") as draft:
-            tables.write(Path(draft))
-            whole = {*ALL_TABLES, *tables.content}
-            install(Path(draft), target, what="the data directory", whole=whole, superseded=ALL_TABLES)
+        _install(tables, target, own_tables=tables.content, superseded=ALL_TABLES)
     else:
         tables.write(target)
     _register(target, [tables.content.get(name, {}) for name in (FEATS, VAD)])

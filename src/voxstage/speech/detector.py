@@ -76,8 +76,8 @@ def frame_batches(samples: Series) -> Iterator[Array]:
 
 def frame_levels(frames: Array) -> Array:
     """In dB below full scale, without any DC offset."""
-    variances = [frames[first : first + BATCH].var(1) for first in range(0, len(frames), BATCH)]
-    return 10 * np.log10(np.concatenate([np.zeros(0), *variances]) + 1e-14)
+    variances: Array = frames.var(1).astype(np.float64)
+    return 10 * np.log10(variances + 1e-14)
 
 
 def find_speech(samples: Series, rate: int) -> Array:

@@ -32,7 +32,9 @@ def check_trials(
     enrol = corpus_at(enroll) if enroll else test
     speakers = set(enrol.utt2spk.values())
     models = enrol.utt2spk.keys() | (speakers if enroll else set())
-    Names(models, audio_paths(enrol)).find_all(trials, "enrolment", key.enrol, speakers)
-    Names(test.utt2spk, audio_paths(test)).find_all(trials, "test", key.test, test.utt2spk.values(), key.test_side)
+    test_paths = audio_paths(test)
+    enrol_paths = audio_paths(enrol) if enroll else test_paths
+    Names(models, enrol_paths).find_all(trials, "enrolment", key.enrol, speakers)
+    Names(test.utt2spk, test_paths).find_all(trials, "test", key.test, test.utt2spk.values(), key.test_side)
     targets = "without labels" if key.is_target is None else f"of which {key.is_target.sum()} are targets"
     return f"{len(key.pairs)} trials, {targets}"

@@ -2,6 +2,7 @@
 
 import enum
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -67,6 +68,11 @@ def column_name(text: str) -> str:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z]|ID$)", "_", normal_form(text))
     name = re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
     return name.replace("_", "") if name in ("model_id", "segment_id") and "_" not in text else name
+
+
+def first_column(choices: Sequence[str], names: Sequence[str]) -> str:
+    """The first of the choices that a manifest has; empty if it has none."""
+    return next((name for name in choices if name in names), "")
 
 
 def time_column(name: str) -> TimeColumn | None:

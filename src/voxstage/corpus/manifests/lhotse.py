@@ -37,7 +37,7 @@ def manifest_in(folder: Path) -> Path | None:
 
 def _starts_as_lhotse(path: Path) -> bool:
     try:
-        return any(map(is_lhotse, [next(read_rows(path))]))
+        return is_lhotse(next(read_rows(path)))
     except (VoxstageError, StopIteration, IsADirectoryError):
         return False
 

@@ -28,7 +28,8 @@ class Row(NamedTuple):
 
 
 def _is_json(path: Path) -> bool:
-    return any(JSON_START.match(line) for _, line in [next(read_lines(path), (0, ""))])
+    _, first_line = next(read_lines(path), (0, ""))
+    return bool(JSON_START.match(first_line))
 
 
 def is_manifest(path: Path) -> bool:

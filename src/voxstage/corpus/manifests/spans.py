@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from voxstage.corpus.audio import MIX, Audio, read_headers
-from voxstage.corpus.manifests.columns import RATE_COLUMNS, Bound, TimeColumn, Unit, time_column
+from voxstage.corpus.manifests.columns import RATE_COLUMNS, Bound, TimeColumn, Unit, first_column, time_column
 from voxstage.corpus.manifests.entries import Entry, Manifest
 from voxstage.corpus.manifests.rows import Row
 from voxstage.errors import VoxstageError
@@ -93,7 +93,7 @@ def add_spans(manifest: Manifest, names: Sequence[str], path_column: str) -> lis
 
 def _rates_and_lengths(entries: Sequence[Entry], names: Sequence[str]) -> dict[str, tuple[float, float]]:
     """In Hz and in seconds, by path."""
-    column = next((name for name in RATE_COLUMNS if name in names), "")
+    column = first_column(RATE_COLUMNS, names)
     rates = {entry.path: read_number(entry.row, column) or 0 for entry in entries}
     unknown = [path for path, rate in rates.items() if rate <= 0]
     headers = zip(unknown, read_headers(map(Audio.from_entry, unknown)), strict=True)

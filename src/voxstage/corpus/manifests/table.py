@@ -15,6 +15,7 @@ from voxstage.corpus.manifests.columns import (
     PATH_COLUMNS,
     SPEAKER_COLUMNS,
     column_name,
+    first_column,
     time_column,
 )
 from voxstage.corpus.manifests.entries import Entry, Manifest, as_labels, as_text, resolve_paths
@@ -59,10 +60,6 @@ def _from_nist(row: Row) -> Row:
     return row._replace(cells=cells)
 
 
-def _first(choices: Sequence[str], names: Sequence[str]) -> str:
-    return next((name for name in choices if name in names), "")
-
-
 def _required(row: Row, column: str, what: str) -> str:
     value: Any = row.cells.get(column, "")
     if isinstance(value, list | dict):
@@ -78,15 +75,16 @@ def _id_column(rows: Sequence[Row], names: Sequence[str]) -> str:
     def is_unique(name: str) -> bool:
         return len({as_text(row.cells.get(name)) for row in rows} - {""}) == len(rows)
 
-    return _first(ID_COLUMNS, names) or _first([name for name in LOOSE_ID_COLUMNS if is_unique(name)], names)
+    loose = (name for name in LOOSE_ID_COLUMNS if name in names and is_unique(name))
+    return first_column(ID_COLUMNS, names) or next(loose, "")
 
 
 def _label_columns(rows: Sequence[Row], names: Sequence[str], *, languages: bool) -> tuple[str, str]:
     """Those of the speaker and of the language. NeMo calls whichever the task is about `label`."""
     label = "label" if any(row.cells.get("label", NO_LABEL) != NO_LABEL for row in rows) else ""
     if languages:
-        return _first(SPEAKER_COLUMNS, names), _first(LANGUAGE_COLUMNS, names) or label
-    return _first(SPEAKER_COLUMNS, names) or label, ""
+        return first_column(SPEAKER_COLUMNS, names), first_column(LANGUAGE_COLUMNS, names) or label
+    return first_column(SPEAKER_COLUMNS, names) or label, ""
 
 
 def _refuse_if_it_selects(rows: Sequence[Row], column: str, path_column: str) -> None:
@@ -109,11 +107,11 @@ def read_table_manifest(path: Path, source: Iterable[Row], *, languages: bool, b
     """`base` is where relative paths start, if the format says so."""
     rows = list(map(_flattened, source))
     folders = [path.absolute().parent / "clips"]
-    if rows[0].cells.keys() >= NIST_COLUMNS and not _first(PATH_COLUMNS, list(rows[0].cells)):
+    if rows[0].cells.keys() >= NIST_COLUMNS and not first_column(PATH_COLUMNS, list(rows[0].cells)):
         rows = list(map(_from_nist, rows))
         folders = [(path.parent / NIST_FOLDER).resolve()]
     names = list(dict.fromkeys(name for row in rows for name in row.cells))
-    if not (path_column := _first(PATH_COLUMNS, names)):
+    if not (path_column := first_column(PATH_COLUMNS, names)):
         raise VoxstageError(f"{path}: a manifest needs a 'path' key, but this one has {some(names, 20)}")
     written = [(row, _required(row, path_column, "path")) for row in rows]
     paths = resolve_paths(path, written, *folders, base=base)
@@ -121,7 +119,7 @@ def read_table_manifest(path: Path, source: Iterable[Row], *, languages: bool, b
 
     id_column = _id_column(rows, names)
     speaker_column, language_column = _label_columns(rows, names, languages=languages)
-    channel_column = _first(CHANNEL_COLUMNS, names)
+    channel_column = first_column(CHANNEL_COLUMNS, names)
     used = {path_column, id_column, speaker_column, language_column, channel_column}
     used.update(add_spans(manifest, names, path_column))
     unused = [name for name in names if name not in used]
