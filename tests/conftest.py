@@ -55,6 +55,15 @@ def campplus():
 
 
 @pytest.fixture(scope="session")
+def segmentation():
+    """The default segmentation model, which is then in the hub's cache."""
+    from tests.peers.models import hub
+    from voxstage.diarization.segmentation import DEFAULT_MODEL, GRAPH
+
+    return hub(f"{DEFAULT_MODEL}/{GRAPH}")
+
+
+@pytest.fixture(scope="session")
 def published_ecapa():
     from tests.peers.models import published_ecapa
 

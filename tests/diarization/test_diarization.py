@@ -1,161 +1,170 @@
 import json
+import stat
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+import soundfile
 
 import voxstage
-from tests.peers.conversations import conversation
+from tests.peers.conversations import CLEAN, assemble, played_again, speaker_counts, with_guest
+from tests.peers.md_eval import md_eval
 from tests.support import computed, data_dir, recipe, run, table, write_audio
-from voxstage.corpus.rttm import Turn, read_rttm, write_rttm
-from voxstage.diarization.clustering import Clustering, cluster
-from voxstage.diarization.error_rate import diarization_errors
-from voxstage.speech.detector import probabilities
-
-turn_lists = st.lists(
-    st.tuples(st.integers(0, 80), st.integers(1, 30), st.sampled_from("abc")).map(
-        lambda t: Turn(t[0] / 4, (t[0] + t[1]) / 4, t[2])
-    ),
-    max_size=8,
-)
-
-
-@given(turn_lists, turn_lists, st.sampled_from([0, 0.25]), st.booleans())
-def test_der_equals_pyannotes(reference, found, collar, skip_overlap):
-    from pyannote.core import Annotation, Segment, Timeline
-    from pyannote.metrics.diarization import DiarizationErrorRate
-
-    sides, uem = [Annotation(), Annotation()], [(1.0, 12.0), (14.0, 25.0)]
-    for side, turns in zip(sides, (reference, found), strict=True):
-        for track, (start, end, speaker) in enumerate(turns):
-            side[Segment(start, end), track] = speaker
-    wanted = DiarizationErrorRate(2 * collar, skip_overlap)(
-        *sides, uem=Timeline([Segment(*span) for span in uem]), detailed=True
-    )
-    parts = [wanted[name] for name in ("total", "missed detection", "false alarm", "confusion")]
-    assert diarization_errors(reference, found, uem, collar, skip_overlap=skip_overlap) == pytest.approx(parts)
-
-
-def test_speech_probabilities_equal_sileros_own(shared):
-    import soundfile
-    import torch
-    from silero_vad import load_silero_vad
-
-    samples = soundfile.read(shared / "meetings/dev00.flac", dtype="float32")[0]
-    wanted = load_silero_vad(onnx=True).audio_forward(torch.tensor(samples)[None], 16000)[0]
-    np.testing.assert_allclose(probabilities(np.split(samples, [512 * 300])), wanted, atol=1e-4)
-
-
-@pytest.mark.parametrize("method", ["spectral", "agglomerative"])
-@pytest.mark.parametrize(("speakers", "points"), [(1, 60), (3, 90), (7, 20000)])
-def test_clustering_finds_the_speakers(method, speakers, points):
-    rng = np.random.default_rng(0)
-    truth, spans = rng.integers(speakers, size=points), np.arange(points)[:, None] * 0.75 + [0, 1.5]
-    matrix = (rng.normal(size=(speakers, 64))[truth] + 0.8 * rng.normal(size=(points, 64))).astype(np.float32)
-    labels = cluster(matrix, spans, Clustering(method=method))
-    assert len(set(labels)) == speakers
-    assert sum(np.bincount(truth[labels == label]).max() for label in range(speakers)) > 0.99 * points
-    assert len(set(cluster(matrix[:60], spans[:60], Clustering(num_speakers=2, method=method)))) == 2
+from voxstage.corpus.rttm import read_rttm
+from voxstage.diarization.error_rate import ChannelReference, diarization_errors
+from voxstage.diarization.spans import duration, intersection, merge, overlaps
 
 
 @pytest.fixture(scope="module")
-def recordings(shared, tmp_path_factory):
-    folder, people, rng = (
-        tmp_path_factory.mktemp("talks"),
-        sorted(shared.glob("speechocean/eval/*")),
-        np.random.default_rng(0),
-    )
-    reference = {}
-    for name, (speakers, seconds) in {"three": (people[:3], 70), "one": (people[5:6], 30)}.items():
-        samples, reference[name] = conversation(speakers, seconds, rng)
-        write_audio(folder / f"audio/{name}.wav", samples)
-    write_rttm(folder / "reference.rttm", reference)
-    write_audio(folder / "second.wav", samples[:16000])
-    write_audio(folder / "zeros.wav", np.zeros(160000))
-    return folder
+def talks(shared, tmp_path_factory):
+    """Two conversations of the same three people."""
+    people = tmp_path_factory.mktemp("people")
+    for person in sorted(shared.glob("speechocean/eval/*"))[:3]:
+        (people / person.name).symlink_to(person)
+    return assemble(people, tmp_path_factory.mktemp("talks"), 2, 45, 3, *CLEAN)
 
 
-def speakers_in(path):
-    return {name: len({turn.speaker for turn in turns}) for name, turns in read_rttm(path).items()}
+def results_in(folder):
+    return json.loads((folder / "results.json").read_text())
 
 
-def test_silence_a_second_and_one_speaker(recordings, campplus, tmp_path):
-    files = [recordings / name for name in ("zeros.wav", "second.wav", "audio/one.wav")]
-    for detector in ("silero", "energy"):
-        run(
-            "voxstage", "diarize", *files, "--extractor", campplus, "--out", tmp_path / "out.rttm", "--speech", detector
-        )
-        assert speakers_in(tmp_path / "out.rttm") == {"second": 1, "one": 1}
-    run("voxstage", "diarize", files[0], "--extractor", campplus, "--out", tmp_path / "out.rttm")
+def test_silence_a_second_and_one_speaker(shared, campplus, segmentation, tmp_path):
+    samples = soundfile.read(shared / "conversations/abjxc.flac")[0]
+    clips = {
+        "zeros": np.zeros(160000),
+        "empty": [],
+        "blip": samples[:100],
+        "second": samples[16000:32000],
+        "one": samples[:240000],
+    }
+    files = [write_audio(tmp_path / f"{name}.wav", np.array(clip)) for name, clip in clips.items()]
+    words = "--extractor", campplus, "--out", tmp_path / "out.rttm", "--nj", 1
+    for detector in ("auto", "silero", "energy"):
+        run("voxstage", "diarize", *files, *words, "--speech", detector)
+        assert speaker_counts(tmp_path / "out.rttm") == {"second": 1, "one": 1}
+    run("voxstage", "diarize", files[0], *words)
     assert not (tmp_path / "out.rttm").read_text()
 
 
 @pytest.mark.slow
-def test_the_step_scores_resumes_and_feeds_the_recipe(recordings, campplus, tmp_path):
-    words = (
-        "steps/diarize.sh",
-        "--reference",
-        recordings / "reference.rttm",
-        campplus,
-        recordings / "audio",
-        tmp_path / "out",
-    )
+def test_the_step_scores_resumes_and_feeds_the_recipe(talks, campplus, segmentation, tmp_path):
+    out = tmp_path / "out"
+    words = "steps/diarize.sh", "--reference", talks / "reference.rttm", campplus, talks / "audio", out
     assert "collar 0.25 s" in run(*words).stdout
-    assert speakers_in(tmp_path / "out/rttm") == {"three": 3, "one": 1}
-    assert json.loads((tmp_path / "out/results.json").read_text())["confusion"] < 0.02
-    assert (tmp_path / "out/report.html").read_text().count("<svg") == 2
+    assert list(speaker_counts(out / "rttm").values()) == [3, 3]
+    assert results_in(out)["confusion"] < 0.02
+    assert (out / "report.html").read_text().count("<svg") == 2
     assert computed(result := run(*words, "--nj", 1), "diarize") == 0
-    assert run("steps/score_rttm.sh", *words[1:3], tmp_path / "out/rttm").text == result.stdout
-    recipe(tmp_path, tmp_path / "out/data")
-    assert json.loads((tmp_path / "exp/t/results.json").read_text())["held_out"] is False
-    assert len(table(tmp_path / "exp/t/num_utts.ark")) == 4
+    assert run("steps/score_rttm.sh", *words[1:3], out / "rttm").text == result.stdout
+    recipe(tmp_path, out / "data")
+    assert results_in(tmp_path / "exp/t")["held_out"] is False
+    assert len(table(tmp_path / "exp/t/num_utts.ark")) == 6
+    before = (out / "rttm").read_text()
+    for options in (("--threshold", 0.5), ("--method", "spectral"), ("--bridge", 0), ("--num-speakers", 3)):
+        result = run(*words, *options)
+        assert (computed(result, "segment"), computed(result, "diarize")) == (0, 2)
+    assert (out / "rttm").read_text() == before
+    assert computed(run(*words, "--window", 2, "--shift", 1), "segment") == 2
+    assert results_in(out)["confusion"] < 0.05
 
 
 @pytest.mark.slow
-def test_given_segments_counts_and_plda(shared, recordings, tmp_path):
+def test_the_command_keeps_its_vectors_to_itself_and_for_the_next_run(talks, segmentation, tmp_path):
+    words = "voxstage", "diarize", *talks.glob("audio/*"), "--extractor", "mfcc-stats", "--out"
+    run(*words, tmp_path / "a.rttm")
+    cache = tmp_path / "a.rttm.cache"
+    assert stat.S_IMODE(cache.stat().st_mode) == 0o700
+    assert computed(run(*words, tmp_path / "a.rttm", "--num-speakers", 2), "segment") == 0
+    assert computed(run(*words, tmp_path / "b.rttm", "--num-speakers", 4, "--cache", cache), "segment") == 0
+    assert [list(speaker_counts(tmp_path / name).values()) for name in ("a.rttm", "b.rttm")] == [[2, 2], [4, 4]]
+    assert "not a cache" in run(*words, tmp_path / "a.rttm", "--cache", talks, status=1).text
+    run("voxstage", "clean", cache)
+    assert computed(run(*words, tmp_path / "a.rttm", "--num-speakers", 5), "segment") == 2
+
+
+@pytest.mark.slow
+def test_real_meetings(shared, campplus, segmentation, tmp_path):
+    """Overlap is heard, and two men who share a room and interrupt each other are two."""
+    files = [
+        shared / name for name in ("meetings/dev00.flac", "meetings/dev01.flac", "conversations/ES2004a_948s.flac")
+    ]
+    lines = [line for path in shared.glob("*/reference.rttm") for line in path.read_text().splitlines(keepends=True)]
+    (reference := tmp_path / "reference").write_text(
+        "".join(line for line in lines if line.split()[1] in {path.stem for path in files})
+    )
+    words = "--extractor", campplus, "--out", tmp_path / "rttm", "--reference", reference, "--report", tmp_path / "page"
+    headline = run("voxstage", "diarize", *files, *words).stdout
+    assert speaker_counts(tmp_path / "rttm") == {"ES2004a_948s": 4, "dev00": 2, "dev01": 2}
+    speech, *wrong = md_eval(reference, tmp_path / "rttm", "-c", 0.25)
+    assert float(headline.split()[1]) == pytest.approx(100 * sum(wrong) / speech, abs=0.02)
+    assert sum(wrong) / speech < 0.11
+    true, found = (
+        overlaps(turn[:2] for turn in read_rttm(path)["ES2004a_948s"]) for path in (reference, tmp_path / "rttm")
+    )
+    assert duration(span for _, span in intersection(true, found)) > 0.7 * max(duration(true), duration(found))
+    assert f"overlap {duration(found):.1f} s" in (tmp_path / "page").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("make", "count"), [(played_again, 3), (with_guest, 5)])
+def test_a_passage_played_again_and_a_guest_are_two_people(shared, campplus, segmentation, tmp_path, make, count):
+    run(
+        "steps/diarize.sh", campplus, make(shared / "chapters/eval", tmp_path / "in", count) / "audio", tmp_path / "out"
+    )
+    assert list(speaker_counts(tmp_path / "out/rttm").values()) == [2] * count
+
+
+@pytest.mark.slow
+def test_given_segments_counts_and_plda(shared, talks, tmp_path):
     run("steps/extract_embeddings.sh", "mfcc-stats", shared / "speechocean/train", tmp_path / "train")
     run("steps/train_backend.sh", tmp_path / "train", tmp_path / "plda")
-    segments = [
-        f"u{index} three {turn.start} {turn.end}"
-        for index, turn in enumerate(read_rttm(recordings / "reference.rttm")["three"])
-    ]
-    data = data_dir(
-        tmp_path / "d", wav_scp=[f"three {recordings}/audio/three.wav"], segments=segments, reco2num_spk=["three 3"]
-    )
-    options = (
-        "--method",
-        "agglomerative",
-        "--backend",
-        tmp_path / "plda",
-        "--reference",
-        recordings / "reference.rttm",
-        "--collar",
-        0,
-    )
-    run("steps/diarize.sh", *options, "mfcc-stats", data, tmp_path / "out")
-    results = json.loads((tmp_path / "out/results.json").read_text())
-    assert speakers_in(tmp_path / "out/rttm") == {"three": 3}
-    assert results["miss"] + results["false_alarm"] < 1e-3
-    assert results["confusion"] < 0.1
+    name, turns = min(read_rttm(talks / "reference.rttm").items())
+    segments = [f"u{index} {name} {turn.start} {turn.end}" for index, turn in enumerate(turns)]
+    tables = {"wav_scp": [f"{name} {talks}/audio/{name}.wav"], "segments": segments, "reco2num_spk": [f"{name} 3"]}
+    options = "--method", "agglomerative", "--backend", tmp_path / "plda", "--reference", talks / "reference.rttm"
+    for more in ((), ("--threshold", 0)):
+        words = *options, *more, "--collar", 0, "mfcc-stats", data_dir(tmp_path / "d", **tables), tmp_path / "out"
+        run("steps/diarize.sh", *words)
+        results = results_in(tmp_path / "out")
+        assert speaker_counts(tmp_path / "out/rttm") == {name: 3}
+        assert results["miss"] + results["false_alarm"] < 1e-3
+        assert results["confusion"] < 0.1
+
+
+def said_by(label, turns):
+    return [turn for turn in turns if turn.speaker == label]
 
 
 @pytest.mark.slow
-def test_enrolled_names(shared, recordings, campplus, brief_calibration, tmp_path):
+def test_the_same_label_across_recordings_with_and_without_a_store(
+    shared, talks, campplus, segmentation, brief_calibration, tmp_path
+):
+    words = "voxstage", "diarize", *talks.glob("audio/*"), "--out", tmp_path / "rttm", "--data-out", tmp_path / "turns"
+    reference = read_rttm(talks / "reference.rttm")
+
+    def people(label):
+        """Who has that label in each recording."""
+
+        def shared_seconds(name, person):
+            sides = said_by(person, reference[name]), said_by(label, read_rttm(tmp_path / "rttm")[name])
+            return duration(span for _, span in intersection(*(merge(turn[:2] for turn in side) for side in sides)))
+
+        return {
+            max({turn.speaker for turn in turns}, key=lambda who: shared_seconds(name, who))
+            for name, turns in reference.items()
+        }
+
+    assert "3 people" in run(*words, "--extractor", campplus, "--link").text
+    labels = set(table(tmp_path / "turns/utt2spk").values())
+    assert labels == {"speaker1", "speaker2", "speaker3"}
+    assert [len(people(label)) for label in labels] == [1, 1, 1]
+
     store, known = voxstage.Store(tmp_path / "s", campplus), sorted(shared.glob("speechocean/eval/*"))[1]
     store.enroll("Ann Lee", sorted(known.iterdir())[:4])
-    words = (
-        "voxstage",
-        "diarize",
-        recordings / "audio/three.wav",
-        "--store",
-        tmp_path / "s",
-        "--out",
-        tmp_path / "out.rttm",
-    )
-    assert "calibrated" in run(*words, status=1).text
+    assert "calibrated" in run(*words, "--store", tmp_path / "s", status=1).text
     store.calibrate(shared / "librispeech", far=0.001)
-    run(*words)
-    named = [turn for turn in read_rttm(tmp_path / "out.rttm")["three"] if turn.speaker == "Ann_Lee"]
-    own = [turn for turn in read_rttm(recordings / "reference.rttm")["three"] if turn.speaker == known.name]
-    assert diarization_errors(own, named, None, 0.25, skip_overlap=False).rates()["der"] < 0.2
+    for link, count in (("false", 5), ("true", 3)):
+        run(*words, "--store", tmp_path / "s", "--link", link)
+        assert len(set(table(tmp_path / "turns/utt2spk").values())) == count
+        for name, turns in read_rttm(tmp_path / "rttm").items():
+            own = ChannelReference(said_by(known.name, reference[name]), uem=[(0, 100)])
+            assert diarization_errors(own, said_by("Ann_Lee", turns), 0.25, skip_overlap=False).rates()["der"] < 0.2

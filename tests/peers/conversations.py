@@ -1,30 +1,41 @@
-"""Conversations assembled from read speech, with their reference turns."""
+"""Synthetic conversations of real speakers, from the project's own tool."""
 
 import numpy as np
 import soundfile
 
-from voxstage.corpus.rttm import Turn
+from tests.support import run, write_audio
+from voxstage.corpus.rttm import read_rttm, write_rttm
 
-RATE = 16000
-
-
-def trimmed(path):
-    """Without the silence at its ends: from the first to the last 20 ms within 30 dB of the loudest."""
-    samples = soundfile.read(path, dtype="float32")[0]
-    power = (samples[: len(samples) // 320 * 320].reshape(-1, 320) ** 2).mean(1)
-    loud = np.flatnonzero(np.convolve(power > power.max() / 1000, np.ones(5), "same") >= 4)
-    return samples[loud[0] * 320 : (loud[-1] + 1) * 320]
+CLEAN = "--overlap", 0, "--reverberation", 0, "--min-snr", 35, "--max-snr", 50
 
 
-def conversation(folders, seconds, rng):
-    """Speakers take turns of one utterance, with pauses of up to 0.6 s. Utterances return only when all are used."""
-    queues, pieces, turns, time, last = {folder: [] for folder in folders}, [], [], 0.0, None
-    while time < seconds:
-        unheard = [folder for folder in folders if folder.name not in {turn.speaker for turn in turns[:50]}]
-        last = rng.choice(unheard or [folder for folder in folders if folder != last] or folders)
-        queues[last] = queues[last] or list(rng.permutation(sorted(last.iterdir())))
-        samples, pause = trimmed(queues[last].pop()), rng.normal(0, 1e-4, int(rng.uniform(0, 0.6) * RATE))
-        turns.append(Turn(time, time + len(samples) / RATE, last.name))
-        pieces += [samples, pause.astype(np.float32)]
-        time += (len(samples) + len(pause)) / RATE
-    return np.concatenate(pieces), turns
+def assemble(source, folder, count, seconds, speakers, *options):
+    """`speakers` is their number, or the fewest and the most."""
+    least, most = np.broadcast_to(speakers, 2)
+    sizes = "--count", count, "--seconds", seconds, "--min-speakers", least, "--max-speakers", most
+    if not (folder / "reference.uem").exists():
+        run("local/make_conversations.sh", *sizes, *options, source, folder)
+    return folder
+
+
+def with_guest(source, folder, count, *options):
+    """30 s of one person, with another for 3 s in the middle."""
+    return assemble(source, folder, count, 30, 1, "--guests", 1, *CLEAN, *options)
+
+
+def played_again(source, folder, count, *options):
+    """About 20 s of two people, played four times with a little hiss."""
+    once = assemble(source, folder / "once", count, 18, 2, *CLEAN, *options)
+    rng = np.random.default_rng(0)
+    reference = {}
+    for name, turns in read_rttm(once / "reference.rttm").items():
+        samples, rate = soundfile.read(once / f"audio/{name}.wav")
+        write_audio(folder / f"audio/{name}.wav", np.tile(samples, 4) + rng.normal(0, 1e-3, 4 * len(samples)))
+        shifts = np.arange(4) * len(samples) / rate
+        reference[name] = [turn._replace(start=turn.start + by, end=turn.end + by) for by in shifts for turn in turns]
+    write_rttm(folder / "reference.rttm", reference)
+    return folder
+
+
+def speaker_counts(rttm):
+    return {name: len({turn.speaker for turn in turns}) for name, turns in read_rttm(rttm).items()}

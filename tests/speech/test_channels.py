@@ -100,6 +100,7 @@ def test_each_channel_as_a_recording_of_its_own(tmp_path):
         assert_same_vectors(vectors(tmp_path / folder / "embedding.scp"), wanted)
     assert_same_vectors({path.stem: np.load(path) for path in sorted(tmp_path.glob("npy/*.npy"))}, wanted)
     words = "voxstage", "diarize", audio / "calls/a.wav", "--extractor", "mfcc-stats", "--out", tmp_path / "rttm"
+    words += "--speech", "silero"
     run(*words, "--channel", "all")
     assert {line.split()[1] for line in (tmp_path / "rttm").read_text().splitlines()} == {"a-ch0", "a-ch1"}
-    assert "were mixed" in run(*words).text
+    assert "were diarized apart" in run(*words).text

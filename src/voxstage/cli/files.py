@@ -17,7 +17,7 @@ from voxstage.pipeline.extraction import model_jobs
 from voxstage.pipeline.npy_files import embed_to_files
 from voxstage.pipeline.outcome import AudioOptions
 from voxstage.pipeline.recording import Force
-from voxstage.pipeline.scratch import resumable
+from voxstage.pipeline.scratch import lasting
 
 
 def embed(
@@ -45,6 +45,7 @@ def diarize(
     extractor: Annotated[str, "the model; the store's if there is one, and otherwise ecapa"] = "",
     data_out: Annotated[Path | None, "also write the turns as a data directory"] = None,
     report: Annotated[Path | None, "also write an HTML page with timelines"] = None,
+    cache: Annotated[Path | None, "where the segmentation and vectors stay for later runs; else <out>.cache"] = None,
     diarization: DiarizationOptions,
     options: ModelOptions,
     jobs: Jobs,
@@ -64,5 +65,5 @@ def diarize(
         model = store.model.extractor
     else:
         model = find_model(extractor or "ecapa", options)
-    with resumable(out, model_jobs(model, jobs), force=force) as context:
+    with lasting(out, model_jobs(model, jobs), cache, force=force) as context:
         diarize_recordings(model, list(recordings.values()), outputs, diarization, context)

@@ -1,24 +1,30 @@
-"""From the vectors of overlapping windows to speakers."""
+"""From the vectors of a recording's pieces to its speakers."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
 
 from voxstage.arrays import Array
+from voxstage.diarization.embedding import Pieces
+from voxstage.diarization.groups import Groups
+from voxstage.diarization.spectral import spectral_groups
+from voxstage.diarization.variability import Variability, are_separate
 from voxstage.errors import require
 from voxstage.scoring.means import unit_length
 
-MAX_POINTS = 2500  # clustering is cubic: beyond this it sees an even sample, and the rest go to the nearest speaker
-NEIGHBOUR_SHARE, MIN_NEIGHBOURS, MAX_NEIGHBOURS = 0.04, 5, 25
-MIN_WINDOWS = 3  # a speaker with fewer is taken for noise
-LOOSE = 0.8  # an eigenvalue above this marks a part of the graph that few links leave
-PRIOR_PAIRS = 6  # how far a small group's scatter is taken from that of all groups
-# Two groups are one speaker if their noise-free centres point the same way and lie within their own scatter.
-SAME_COSINE, SAME_DISTANCE = 0.8, 1.0
+BLOCK = 1000  # pieces, or about 12 minutes. Each block joins the speakers so far, so time is linear in the length
+MIN_SHARE = (
+    0.75  # of the median piece's seconds: a shorter one's vector is mostly noise, and has no say in who is there
+)
+FIRST_DISTANCE = 0.3  # pieces are first grouped by average linkage up to this distance
+GROUPS_A_SPEAKER = 3  # at least, if a number of speakers is asked for
+MAX_LINKED = 2500  # under --threshold, the pieces are an even sample of so many
+TEMPERATURE = 0.3  # from distances to probabilities
 
-Similarity = Callable[[Array], Array]
+Similarity = Callable[[Array], Array]  # from some rows of the pieces to their scores with each other
 
 
 @dataclass(frozen=True)
@@ -26,123 +32,108 @@ class Clustering:
     num_speakers: Annotated[int, "the number of speakers, if it is known"] = 0
     min_speakers: Annotated[int, "the fewest to find"] = 1
     max_speakers: Annotated[int, "the most to find"] = 20
-    method: Annotated[Literal["spectral", "agglomerative"], "how to cluster"] = "spectral"
+    method: Annotated[Literal["agglomerative", "spectral"], "how the first groups are made"] = "agglomerative"
     threshold: Annotated[
-        float | None, "agglomerative: stop merging below this score, and do not estimate the number"
+        float | None, "merge by average linkage down to this cosine or PLDA score, and do not estimate the number"
     ] = None
 
     def __post_init__(self) -> None:
         require(self.num_speakers >= 0, "--num-speakers must not be negative")
         require(1 <= self.min_speakers <= self.max_speakers, "--min-speakers must lie between 1 and --max-speakers")
-        require(
-            self.threshold is None or self.method == "agglomerative", "--threshold goes with --method agglomerative"
-        )
+        if self.threshold is not None:
+            require(math.isfinite(self.threshold), "--threshold must be a finite number")
+            require(self.method == "agglomerative", "--threshold goes with --method agglomerative")
 
     @property
     def bounds(self) -> tuple[int, int]:
         return (self.num_speakers, self.num_speakers) if self.num_speakers else (self.min_speakers, self.max_speakers)
 
 
-def centres(unit: Array, labels: Array) -> Array:
-    return unit_length(np.stack([unit[labels == label].sum(0) for label in range(labels.max() + 1)]))
+def find_speakers(pieces: Pieces, method: str, least: int = 1, most: float = math.inf) -> Groups:
+    """A first clustering only serves to measure the variability within speakers."""
+    first = _cluster(pieces, Variability.of(pieces), method, least, math.inf)
+    return _cluster(pieces, Variability.of(pieces, posteriors(pieces, first).argmax(1)), method, least, most)
 
 
-def cluster(vectors: Array, spans: Array, options: Clustering, similarity: Similarity | None = None) -> Array:
-    """A label from 0 for each window. `spans` is (windows, 2) seconds. Without `similarity`, scores are cosines."""
-    unit = unit_length(vectors)
-    # A short window's vector is mostly noise, so it has no say in who there is.
-    lengths = spans[:, 1] - spans[:, 0]
-    sound = np.flatnonzero(lengths >= 0.5 * lengths.max())
-    sound = sound if len(sound) >= options.bounds[0] else np.arange(len(unit))
-    sample = sound[np.unique(np.linspace(0, len(sound) - 1, min(len(sound), MAX_POINTS)).round().astype(int))]
-    found = _cluster_sample(unit[sample], spans[sample], options, similarity(vectors[sample]) if similarity else None)
-    labels = (unit @ centres(unit[sample], found).T).argmax(1)
-    labels[sample] = found
-    return labels
+def _cluster(pieces: Pieces, variability: Variability, method: str, least: int, most: float) -> Groups:
+    found = None
+    for block in _blocks(pieces):
+        labels = _first_labels(block, variability, method, GROUPS_A_SPEAKER * least if least > 1 else 1)
+        groups = Groups.of(block, labels, variability, pieces.sides.max() + 1)
+        found = groups if found is None else found.joined(groups)
+        found.merge(least, math.inf)
+    assert found
+    found.merge(least, most)
+    return found
 
 
-def _cluster_sample(unit: Array, spans: Array, options: Clustering, scores: Array | None) -> Array:
-    least, most = (min(bound, len(unit)) for bound in options.bounds)
-    if most == 1 or least == len(unit):
-        return np.arange(len(unit)) % most
-    cosines = unit @ unit.T
-    scores = cosines if scores is None else (scores + scores.T) / 2
-    if options.threshold is not None:
-        return _agglomerate(scores, least, most, options.threshold)
-    # Windows that share audio are alike whoever speaks, so they are no evidence about each other.
-    apart = (spans[:, None, 0] >= spans[None, :, 1] - 1e-3) | (spans[:, None, 1] <= spans[None, :, 0] + 1e-3)
-    labels = _merge_alike(cosines, apart, _spectral(scores, apart, least, max(most, 20)), least, most)
-    count = int(labels.max()) + 1
-    return _agglomerate(scores, count, count, 0) if options.method == "agglomerative" else labels
+def speakers_above(pieces: Pieces, threshold: float, similarity: Similarity, most: int) -> Groups:
+    """Plain average linkage, on each side by itself. It goes below the threshold to leave no more than `most`."""
+    variability = Variability.of(pieces)
+    found = None
+    for rows in _reliable_rows(pieces):
+        sample = rows[np.linspace(0, len(rows) - 1, min(len(rows), MAX_LINKED)).round().astype(int)]
+        labels = _average_linkage(similarity(sample), threshold, 1, most)
+        groups = Groups.of(pieces[sample], labels, variability, pieces.sides.max() + 1)
+        found = groups if found is None else found.joined(groups)
+    assert found
+    return found
 
 
-def _spectrum(scores: Array, neighbours: int, top: int) -> tuple[Array, Array]:
-    """The largest eigenvalues, and their vectors, of the graph that links each window to its nearest."""
-    from scipy.linalg import eigh
+def with_outliers(pieces: Pieces, speakers: Groups, count: int) -> Groups:
+    """Filled up to `count` with the pieces that fit worst.
 
-    graph = np.zeros(scores.shape, np.float32)
-    np.put_along_axis(graph, np.argpartition(scores, -neighbours, axis=1)[:, -neighbours:], 1, axis=1)
-    graph = np.maximum(0.1 * (graph + graph.T), graph * graph.T) + 1e-6  # a one-sided link counts for little
-    degrees = np.sqrt(graph.sum(1))
-    values, axes = eigh(graph / degrees / degrees[:, None], subset_by_index=(len(graph) - top, len(graph) - 1))
-    return values[::-1], axes[:, ::-1]
-
-
-def _spectral(scores: Array, apart: Array, least: int, most: int) -> Array:
-    """It errs towards too many groups, which are merged later."""
-    from scipy.cluster.hierarchy import cut_tree, linkage
-
-    count, scores = len(scores), np.where(apart, scores, -np.inf)
-    neighbours = min(int(np.clip(NEIGHBOUR_SHARE * count, MIN_NEIGHBOURS, MAX_NEIGHBOURS)), max(1, count // 3))
-    values, axes = _spectrum(scores, neighbours, top := min(2 * most, count))
-    # Repeated phrases can break the graph into more parts than are looked at. Then it needs longer links.
-    while values[-1] > LOOSE and 2 * neighbours < count:
-        values, axes = _spectrum(scores, neighbours := 2 * neighbours, top)
-    # The eigengap, or the number of parts that hang together loosely, whichever is more.
-    groups = min(max(int(np.argmax(-np.diff(values))) + 1, int((values > LOOSE).sum()), least), top)
-    return cut_tree(linkage(unit_length(axes[:, :groups]), "ward"), groups)[:, 0]
+    The people who are missing are likelier to have said a word or two than to sound just like someone else.
+    """
+    vectors = speakers.variability.unbiased(pieces)
+    for _ in range(min(count - len(speakers), len(pieces))):
+        misfit = (1 - (vectors @ unit_length(speakers.sums).T).max(1)) * np.maximum(pieces.seconds, 1e-3)
+        worst = pieces[misfit.argmax()[None]]
+        speakers = speakers.joined(Groups.of(worst, np.zeros(1), speakers.variability, speakers.sides.shape[1]))
+    return speakers
 
 
-def _merge_alike(cosines: Array, apart: Array, labels: Array, least: int, most: int) -> Array:
-    """Merge groups that are one speaker, and those too small to be one. This is also what finds a lone speaker."""
-    evidence, weights = cosines * apart, apart.astype(np.float32)
-    while (count := labels.max() + 1) > least:
-        members = np.eye(count, dtype=np.float32)[labels]
-        sums, pairs = members.T @ evidence @ members, members.T @ weights @ members
-        # The mean cosine between independent windows estimates the inner product of the noise-free centres.
-        products = sums / np.maximum(pairs, 1)
-        typical = sums.trace() / max(pairs.trace(), 1)
-        own = np.maximum((sums.diagonal() + PRIOR_PAIRS * typical) / (pairs.diagonal() + PRIOR_PAIRS), 1e-6)
-        angles = products / np.sqrt(np.outer(own, own))
-        distances = (own + own[:, None] - 2 * products) / np.maximum(1 - (own + own[:, None]) / 2, 1e-9)
-        np.fill_diagonal(angles, -np.inf)
-        same = (angles > SAME_COSINE) & (distances < SAME_DISTANCE) | (pairs == 0)
-        same[members.sum(0) < MIN_WINDOWS] = True
-        np.fill_diagonal(same, False)
-        if not same.any() and count <= most:
-            break
-        first, second = np.unravel_index(np.argmax(np.where(same | ~same.any(), angles, -np.inf)), angles.shape)
-        labels = np.unique(np.where(labels == first, second, labels), return_inverse=True)[1]
-    return labels
+def posteriors(pieces: Pieces, speakers: Groups) -> Array:
+    """(pieces, speakers) probabilities, which are 0 for a speaker of another side."""
+    centres = unit_length(speakers.sums).astype(np.float32)
+    scores = speakers.variability.unbiased(pieces) @ centres.T / np.float32(speakers.variability.unit() * TEMPERATURE)
+    scores[~speakers.sides[:, pieces.sides].T] = -np.inf
+    odds = np.exp(scores - scores.max(1, keepdims=True))
+    return np.asarray(odds / odds.sum(1, keepdims=True))
 
 
-def _agglomerate(scores: Array, least: int, most: int, threshold: float) -> Array:
-    """Average linkage."""
+def _reliable_rows(pieces: Pieces) -> Iterator[Array]:
+    """For each side that has pieces."""
+    for side in np.unique(pieces.sides):
+        rows = np.flatnonzero(pieces.sides == side)
+        seconds = pieces.seconds[rows]
+        typical = np.median(seconds[seconds >= seconds.max() / 3])
+        yield rows[seconds >= MIN_SHARE * typical]
+
+
+def _blocks(pieces: Pieces) -> Iterator[Pieces]:
+    for rows in _reliable_rows(pieces):
+        yield from (pieces[part] for part in np.array_split(rows, math.ceil(len(rows) / BLOCK)))
+
+
+def _first_labels(pieces: Pieces, variability: Variability, method: str, least: int) -> Array:
+    """Too many groups, each of one speaker."""
+    if len(pieces) <= max(least, 2):
+        return np.arange(len(pieces))
+    if method == "spectral":
+        unit = unit_length(pieces.vectors)
+        return spectral_groups(unit @ unit.T, are_separate(pieces.spans), least)
+    vectors = variability.unbiased(pieces).astype(np.float64)
+    return _average_linkage(vectors @ vectors.T, 1 - FIRST_DISTANCE * float(variability.unit()), least, len(pieces))
+
+
+def _average_linkage(scores: Array, threshold: float, least: int, most: int) -> Array:
     from scipy.cluster.hierarchy import fcluster, linkage
 
-    top = float(scores.max())
-    tree = linkage(top - scores[np.triu_indices(len(scores), 1)].astype(np.float64), "average")
-    count = int(np.clip(len(scores) - (top - tree[:, 2] >= threshold).sum(), least, most))
-    if least == most:
-        # Outliers split off first. They are no speakers, so the tree is cut lower until there are enough real groups.
-        for groups in range(count, min(len(scores), 10 * count + 10)):
-            labels = fcluster(tree, groups, "maxclust") - 1
-            sizes = np.bincount(labels)
-            if (sizes >= max(MIN_WINDOWS, 0.01 * len(scores))).sum() >= count:
-                kept = np.argsort(-sizes, kind="stable")[:count]
-                return (
-                    np.column_stack([scores[:, labels == label].mean(1) for label in kept]).argmax(1)
-                    if count > 1
-                    else labels * 0
-                )
-    return np.unique(fcluster(tree, count, "maxclust"), return_inverse=True)[1]
+    if len(scores) == 1:
+        return np.zeros(1, int)
+    pairs = ((scores + scores.T) / 2)[np.triu_indices(len(scores), 1)].astype(np.float64)
+    tree = linkage(pairs.max() - pairs, "average")
+    count = np.clip(1 + np.count_nonzero(pairs.max() - tree[:, 2] < threshold), least, most)
+    tree[:, 2] = np.arange(len(tree))  # so that ties do not stand in the way of the count
+    return np.asarray(fcluster(tree, len(scores) - count - 0.5, "distance"))

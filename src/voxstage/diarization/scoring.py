@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from voxstage.console import say
-from voxstage.corpus.rttm import Span, Turn, read_rttm, read_uem
-from voxstage.diarization.error_rate import Errors, diarization_errors, total
+from voxstage.corpus.rttm import Mark, Turn, read_marks, read_rttm, read_uem
+from voxstage.diarization.error_rate import ChannelReference, Errors, diarization_errors, total
 from voxstage.errors import VoxstageError, require, some
 
 
 @dataclass(frozen=True)
 class Scoring:
     reference: Annotated[Path | None, "an RTTM file to measure against"] = None
-    uem: Annotated[Path | None, "the parts to score; without it, all"] = None
+    uem: Annotated[Path | None, "the parts to score; without it, from the reference's first turn to its last"] = None
     collar: Annotated[float, "seconds on each side of a reference boundary that are not scored"] = 0.25
     skip_overlap: Annotated[bool, "do not score where several people speak"] = False
 
@@ -23,14 +23,16 @@ class Scoring:
         if self.reference is None:
             require(self.uem is None, "--uem goes with --reference")
             return None
-        return Reference(self, read_rttm(self.reference), read_uem(self.uem) if self.uem else None)
+        uem = read_uem(self.uem) if self.uem else None
+        return Reference(self, read_rttm(self.reference), read_marks(self.reference), uem)
 
 
 @dataclass(frozen=True)
 class Reference:
     scoring: Scoring
     turns: dict[str, list[Turn]]
-    uem: dict[str, list[Span]] | None
+    marks: dict[str, list[Mark]]
+    uem: dict[str, list[Mark]] | None
 
     @property
     def recordings(self) -> Collection[str]:
@@ -45,13 +47,53 @@ class Reference:
             say(f"warning: {self.scoring.reference} has no speech in any of these recordings; are its ids the same?")
 
     def measure(self, turns: Mapping[str, Sequence[Turn]], skipped: int = 0) -> "Measurement":
+        """Each channel of each recording is scored by itself."""
         errors = {}
+        unscored = []
         for name, found in turns.items():
-            scored = self.uem[name] if self.uem else None
-            errors[name] = diarization_errors(
-                self.turns.get(name, []), found, scored, self.scoring.collar, skip_overlap=self.scoring.skip_overlap
+            channels = self._channels(name)
+            found = _on_channels_of(self.turns.get(name, []), found)
+            unscored += [f"{name} channel {extra}" for extra in sorted({turn.channel for turn in found} - {*channels})]
+            errors[name] = total(
+                diarization_errors(
+                    reference,
+                    [turn for turn in found if turn.channel == channel],
+                    self.scoring.collar,
+                    skip_overlap=self.scoring.skip_overlap,
+                )
+                for channel, reference in channels.items()
             )
+        if unscored:
+            say(f"warning: {self.scoring.reference} has no turn in these, so they are not scored: {some(unscored)}")
         return Measurement(self.scoring, errors, skipped)
+
+    def _channels(self, name: str) -> dict[str, ChannelReference]:
+        """A UEM line of a channel without turns, such as NA, holds for each channel that has no line of its own."""
+        turns = self.turns.get(name, [])
+        channels = {turn.channel for turn in turns}
+
+        def on(channel: str, marks: Sequence[Mark]) -> list[Mark]:
+            own = [mark for mark in marks if mark.channel == channel]
+            return own or [mark for mark in marks if mark.channel not in channels]
+
+        return {
+            channel: ChannelReference(
+                [turn for turn in turns if turn.channel == channel],
+                [mark for mark in self.marks.get(name, []) if mark.channel == channel],
+                [part[:2] for part in on(channel, self.uem[name] if self.uem else [])] or None,
+            )
+            for channel in sorted(channels)
+        }
+
+
+def _on_channels_of(reference: Sequence[Turn], found: Sequence[Turn]) -> Sequence[Turn]:
+    """A reference with one channel stands for the whole recording, unless it has one person on one side of a call."""
+    channels = {turn.channel for turn in reference}
+    if len(channels) != 1:
+        return found
+    [channel] = channels
+    is_one_side = len({turn.speaker for turn in reference}) == 1 and any(turn.channel == channel for turn in found)
+    return found if is_one_side else [turn._replace(channel=channel) for turn in found]
 
 
 @dataclass(frozen=True)
@@ -70,7 +112,7 @@ class Measurement:
     def headline(self) -> str:
         rates = total(self.errors.values()).rates()
         parts = [f"{name.replace('_', ' ')} {100 * rates[name]:.2f} %" for name in ("miss", "false_alarm", "confusion")]
-        return f"DER {100 * rates['der']:.2f} % ({', '.join(parts)}); {self.protocol}"
+        return f"DER {100 * rates['der']:.2f} % ({', '.join(parts)}); {self.protocol}; JER {100 * rates['jer']:.2f} %"
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -6,6 +6,7 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.corpus.rttm import Span
+from voxstage.diarization.spans import merge
 from voxstage.features.vad import EnergyVad
 from voxstage.features.waveform import Waveform
 from voxstage.speech.detector import FRAME_SECONDS, RATE, probabilities, stretches
@@ -13,17 +14,6 @@ from voxstage.speech.detector import FRAME_SECONDS, RATE, probabilities, stretch
 PIECE_SECONDS = 160  # a whole number of either detector's frames
 ONSET, OFFSET = 0.3, 0.15  # speech starts above one probability, and goes on while above the other
 MIN_PAUSE, MIN_SPEECH, PADDING = 0.15, 0.2, 0.1
-
-
-def merge(spans: Iterable[Span], gap: float = 0.0) -> list[Span]:
-    """Sorted, with those that are at most `gap` apart joined."""
-    merged: list[Span] = []
-    for start, end in sorted(spans):
-        if merged and start - merged[-1][1] <= gap:
-            merged[-1] = merged[-1][0], max(end, merged[-1][1])
-        elif end > start:
-            merged.append((start, end))
-    return merged
 
 
 def _tidy(frames: Iterable[Array], step: float, pause: float) -> list[Span]:

@@ -28,7 +28,8 @@ NAMED = {
     ),
     "wavlm": Named("microsoft/wavlm-base-plus-sv", 512, "CC BY-SA 3.0", "not known"),
 }
-PUBLISHERS = {"facebook", "openai", *(model.hub_id.partition("/")[0] for model in NAMED.values())}
+PUBLISHERS = {"facebook", "onnx-community", "openai", *(model.hub_id.partition("/")[0] for model in NAMED.values())}
+NO_DOWNLOAD = "use --extractor ivector or mfcc-stats, which need no download"
 
 
 class _Wanted(NamedTuple):
@@ -41,8 +42,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "voxstage"
 
 
-def locate(name: str | os.PathLike[str]) -> Path:
-    """A name from `NAMED`, a path, or `owner/name[/file][@revision]` on the Hugging Face hub."""
+def locate(name: str | os.PathLike[str], instead: str = NO_DOWNLOAD) -> Path:
+    """A name from `NAMED`, a path, or `owner/name[/file][@revision]` on the Hugging Face hub.
+
+    `instead` is the advice for a user who cannot download it.
+    """
     if not (isinstance(name, str) and name in NAMED) and (path := Path(name).expanduser()).exists():
         # A link to a file is followed only while it has no suffix: the hub's cache keeps files under bare digests.
         while path.is_symlink() and path.is_file() and not path.suffix:
@@ -60,7 +64,7 @@ def locate(name: str | os.PathLike[str]) -> Path:
     owner = wanted.repository.partition("/")[0]
     if os.path.isdir(owner) and owner not in PUBLISHERS and not wanted.revision:
         raise VoxstageError(f"{no_model}. There is a folder {owner} here; if the hub is meant, write {text}@main")
-    return _download(wanted)
+    return _download(wanted, instead)
 
 
 def revision_of(path: Path) -> str | None:
@@ -133,7 +137,7 @@ def _cached(wanted: _Wanted) -> Path | None:
     return models[0] if len(models) == 1 else None
 
 
-def _download(wanted: _Wanted) -> Path:
+def _download(wanted: _Wanted, instead: str) -> Path:
     import huggingface_hub
 
     repository = wanted.repository
@@ -155,7 +159,7 @@ def _download(wanted: _Wanted) -> Path:
             f"{repository} could not be downloaded: {' '.join(str(error).split())[:300]}\n{held if commits else ''}"
             "No other model is used in its place. The ways on:\n"
             "  - check the name, the network and, for a gated model, HF_TOKEN; HF_ENDPOINT names a mirror\n"
-            "  - download it on another machine, and copy HF_HOME here, or give the model's folder as the extractor\n"
-            "  - use --extractor ivector or mfcc-stats, which need no download"
+            "  - download it on another machine, and copy HF_HOME here, or give the model's folder\n"
+            f"  - {instead}"
         ) from None
     return snapshot / entry

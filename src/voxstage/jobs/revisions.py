@@ -14,7 +14,8 @@ REVISIONS = {
     "conditions": 1,
     "examples": 4,
     "posteriors": 1,
-    "turns": 3,
+    "segments": 1,  # the segmentation and the vectors that diarization clusters
+    "turns": 4,
     "diag_ubm": 2,
     "full_ubm": 2,
     "ivector_extractor": 2,

@@ -2,12 +2,10 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
-
-import numpy as np
 
 from voxstage.backups import install
 from voxstage.console import say
@@ -16,15 +14,24 @@ from voxstage.corpus.channels import channel_counts, channel_suffixes
 from voxstage.corpus.datadir import TABLE_NAMES, Corpus, Segment, as_entry, is_data_dir
 from voxstage.corpus.rttm import Turn, read_regions, read_rttm, write_rttm
 from voxstage.diarization.scoring import Scoring
+from voxstage.diarization.spans import overlaps
 from voxstage.enrolment.store import VectorStore
 from voxstage.errors import VoxstageError, require, some
 from voxstage.extractors.base import Extractor
 from voxstage.files import write_json
 from voxstage.jobs.cached_map import Context
 from voxstage.jobs.journal import payloads
-from voxstage.names import as_id
-from voxstage.pipeline.diarization_jobs import Diarized, Method, Recording, diarize_all
+from voxstage.pipeline.diarization_jobs import (
+    AUTO,
+    ONE_AT_A_TIME,
+    SEGMENTATION,
+    Diarized,
+    Method,
+    Recording,
+    diarize_all,
+)
 from voxstage.pipeline.outcome import AudioOptions
+from voxstage.pipeline.speaker_labels import Label, Speaker, enrolled_names, linked_labels, local_labels
 
 OWN_MARK = ".diarized"
 MAX_NAMED = 20
@@ -37,6 +44,7 @@ class DiarizationOptions:
     scoring: Scoring
     audio: AudioOptions
     store: Annotated[Path | None, "a calibrated enrolment store, whose names go on the speakers it knows"] = None
+    link: Annotated[bool, "give the same person the same label in all recordings"] = False
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ def diarize_recordings(
     model: Extractor, recordings: Sequence[Recording], outputs: Outputs, options: DiarizationOptions, context: Context
 ) -> str:
     """Prints the error rate, if there is a reference. Returns a summary."""
-    recordings = _by_channel(_with_regions(recordings, options.method.speech))
+    recordings = _by_channel(_with_regions(recordings, options.method))
     reference = options.scoring.load()
     if reference:
         reference.check_covers([recording.name for recording in recordings])
@@ -81,24 +89,23 @@ def diarize_recordings(
         store.check_model(model.fingerprint)
         require(store.is_calibrated(), f"{store.path} gives no names until it is calibrated; see `voxstage calibrate`")
     outcome = diarize_all(model, recordings, options.method, context, voiceprints=store is not None)
-    turns = {}
-    named: set[str] = set()
-    for name, payload in zip(outcome.done, payloads(outcome.done.values()), strict=True):
-        diarized = Diarized.decode(payload)
-        names = _names(diarized, store, model.fingerprint)
-        named.update(names.values())
-        turns[name] = [
-            Turn(round(start, 3), round(end, 3), names.get(speaker, f"speaker{speaker + 1}"))
-            for start, end, speaker in diarized.turns
-        ]
+    diarized = dict(zip(outcome.done, map(Diarized.decode, payloads(outcome.done.values())), strict=True))
+    names = enrolled_names(diarized, store, model.fingerprint) if store else {}
+    labels = linked_labels(diarized, names) if options.link else local_labels(diarized, names)
+    by_name = {recording.name: recording for recording in recordings}
+    turns = {name: _labelled(by_name[name], found, labels) for name, found in diarized.items()}
     if outcome.may_replace(outputs.rttm, options.audio, RECORDING_COLUMN):
         write_rttm(outputs.rttm, turns)
         if outputs.data:
-            _write_data_dir(outputs.data, turns, recordings, named)
+            _write_data_dir(outputs.data, diarized, by_name, labels)
     outcome.check(outputs.rttm.with_name(f"{outputs.rttm.name}.bad"), options.audio)
     for name in list(turns)[:MAX_NAMED]:
         say(f"  {name}: {len({turn.speaker for turn in turns[name]})} speakers, {len(turns[name])} turns")
     summary = f"{len(turns)} recordings"
+    if options.link:
+        people = f"{len(set(labels.values()))} people"
+        say(f"  {people} in all recordings")
+        summary += f", {people}"
     figures = {}
     if reference:
         measurement = reference.measure(turns, len(recordings) - len(turns))
@@ -110,20 +117,22 @@ def diarize_recordings(
     if outputs.report:
         from voxstage.report.page import write_diarization
 
-        write_diarization(outputs.report, turns, reference.turns if reference else {}, figures)
+        together = {name: overlaps(turn[:2] for turn in own) for name, own in turns.items()}
+        write_diarization(outputs.report, turns, together, reference.turns if reference else {}, figures)
     return summary
 
 
-def _with_regions(recordings: Sequence[Recording], speech: str) -> Sequence[Recording]:
-    if speech == "auto":
-        return recordings
-    if speech in ("silero", "energy"):
+def _with_regions(recordings: Sequence[Recording], method: Method) -> Sequence[Recording]:
+    speech = method.speech
+    if speech in (SEGMENTATION, *ONE_AT_A_TIME) or method.segmentation:
         return [dataclasses.replace(recording, regions=None) for recording in recordings]
+    if speech == AUTO:
+        return recordings
     regions = read_regions(Path(speech))
     if absent := [recording.name for recording in recordings if recording.name not in regions]:
         require(len(absent) < len(recordings), f"{speech} has nothing on the recordings {some(absent)}")
         say(f"note: {speech} has no speech in {some(absent)}")
-    return [dataclasses.replace(recording, regions=regions.get(recording.name, [])) for recording in recordings]
+    return [dataclasses.replace(recording, regions={"": regions.get(recording.name, [])}) for recording in recordings]
 
 
 def _by_channel(recordings: Sequence[Recording]) -> list[Recording]:
@@ -139,31 +148,41 @@ def _by_channel(recordings: Sequence[Recording]) -> list[Recording]:
     return split
 
 
-def _names(diarized: Diarized, store: VectorStore | None, fingerprint: str) -> dict[int, str]:
-    """Within a recording, a name goes to one speaker at most: the one who scores best."""
-    if store is None or not diarized.voiceprints:
-        return {}
-    vectors, conditions = zip(*diarized.voiceprints.values(), strict=True)
-    matches = store.search(fingerprint, np.array(vectors), conditions)
-    rising = sorted(zip(matches, diarized.voiceprints, strict=True), key=lambda pair: pair[0].score)
-    best = {as_id(match.name): speaker for match, speaker in rising if match.accepted}
-    return {speaker: name for name, speaker in best.items()}
+def _labelled(recording: Recording, diarized: Diarized, labels: Mapping[Speaker, Label]) -> list[Turn]:
+    """RTTM counts channels from 1. One that stands for the whole recording, as a mix does, is 1."""
+    is_one_of_several = diarized.sides > 1 or recording.audio.channel.isdigit()
+    return [
+        Turn(
+            round(turn.start, 3),
+            round(turn.end, 3),
+            labels[Speaker(recording.name, turn.speaker)].text,
+            str(int(turn.channel) + 1) if is_one_of_several and turn.channel.isdigit() else "1",
+        )
+        for turn in diarized.turns
+    ]
 
 
 def _write_data_dir(
-    directory: Path, turns: Mapping[str, list[Turn]], recordings: Sequence[Recording], named: Collection[str]
+    directory: Path,
+    diarized: Mapping[str, Diarized],
+    recordings: Mapping[str, Recording],
+    labels: Mapping[Speaker, Label],
 ) -> None:
     corpus = Corpus({})
-    for recording in recordings:
-        name, audio = recording.name, recording.audio
-        for start, end, label in turns.get(name, []):
+    for name, found in diarized.items():
+        audio = recordings[name].audio
+        for turn in found.turns:
+            start = round(turn.start, 3)
+            end = round(turn.end, 3)
             if end <= start:
                 continue
-            # An enrolled person is the same everywhere, but speaker 1 of two recordings is not one person.
-            speaker, stem = (label, f"{label}-{name}") if label in named else (f"{name}-{label}",) * 2
-            utt = f"{stem}-{round(1000 * start):08}-{round(1000 * end):08}"
+            label = labels[Speaker(name, turn.speaker)]
+            speaker = label.text if label.is_shared else f"{name}-{label.text}"
+            stem = f"{speaker}-{name}" if label.is_shared else speaker
+            side = f"-ch{turn.channel}" if found.sides > 1 else ""
+            utt = f"{stem}{side}-{round(1000 * start):08}-{round(1000 * end):08}"
             corpus.wav[name] = audio.entry if audio.piped else as_entry(audio.entry)
-            corpus.segments[utt] = Segment(name, start, end, audio.channel if audio.channel.isdigit() else "")
+            corpus.segments[utt] = Segment(name, start, end, turn.channel)
             corpus.utt2spk[utt] = speaker
             corpus.utt2labeller[utt] = "diarization"
     directory.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from voxstage.arrays import Array
+from voxstage.corpus.rttm import Span
 from voxstage.report.tsne import tsne
 from voxstage.scoring.means import unit_length
 from voxstage.scoring.plots import DetCurve, Histograms
@@ -28,7 +29,7 @@ STYLE: Any = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
-BLUE, ORANGE = "#1f6fb2", "#d9692a"
+BLUE, ORANGE, OVERLAP = "#1f6fb2", "#d9692a", "#ffe08a"
 MAP_LABELS, MAP_POINTS = 40, 25
 probit = np.vectorize(NormalDist().inv_cdf, otypes=[float])
 
@@ -147,9 +148,11 @@ def training(axes: Axes, history: Sequence[Mapping[str, Any]]) -> None:
 
 
 @picture
-def timeline(axes: Axes, lanes: Mapping[str, Sequence[tuple[float, float]]], reference_lanes: int) -> None:
-    """One lane of (start, end) spans for each speaker. The first few are the reference's, in grey."""
+def timeline(axes: Axes, lanes: Mapping[str, Sequence[Span]], reference_lanes: int, overlaps: Sequence[Span]) -> None:
+    """One lane for each speaker. The first few are the reference's, in grey. Overlap is shaded behind the others."""
     axes.figure.set_size_inches(10.5, 0.7 + 0.28 * max(len(lanes), 1))  # type: ignore[union-attr]
+    shaded = [(start, end - start) for start, end in overlaps]
+    axes.broken_barh(shaded, (reference_lanes - 0.5, len(lanes) - reference_lanes), color=OVERLAP, linewidth=0)
     for index, spans in enumerate(lanes.values()):
         shade = "0.6" if index < reference_lanes else colour(index - reference_lanes)
         axes.broken_barh([(start, end - start) for start, end in spans], (index - 0.35, 0.7), color=shade, linewidth=0)

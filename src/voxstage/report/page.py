@@ -79,23 +79,34 @@ def write_experiment(
     )
 
 
+def _lanes(turns: Sequence[Turn], prefix: str = "") -> dict[str, list[Span]]:
+    has_sides = len({turn.channel for turn in turns}) > 1
+    lanes: dict[str, list[Span]] = {}
+    for start, end, speaker, channel in turns:
+        lanes.setdefault(f"{prefix}{speaker} (channel {channel})" if has_sides else prefix + speaker, []).append(
+            (start, end)
+        )
+    return lanes
+
+
 def write_diarization(
-    path: Path, turns: Mapping[str, Sequence[Turn]], reference: Mapping[str, Sequence[Turn]], results: Mapping[str, Any]
+    path: Path,
+    turns: Mapping[str, Sequence[Turn]],
+    overlaps: Mapping[str, Sequence[Span]],
+    reference: Mapping[str, Sequence[Turn]],
+    results: Mapping[str, Any],
 ) -> None:
     timelines = {}
     for name in sorted(turns)[:MAX_TIMELINES]:
-        lanes: dict[str, list[Span]] = {}
-        for start, end, speaker in reference.get(name, []):
-            lanes.setdefault(f"reference {speaker}", []).append((start, end))
-        given = len(lanes)
-        for start, end, speaker in turns[name]:
-            lanes.setdefault(speaker, []).append((start, end))
-        timelines[name] = figures.timeline(lanes, given) if lanes else ""
+        given = _lanes(reference.get(name, []), "reference ")
+        lanes = given | _lanes(turns[name])
+        timelines[name] = figures.timeline(lanes, len(given), overlaps[name]) if lanes else ""
     render(
         path,
         "diarization.html",
         title="Who spoke when",
         timelines=timelines,
+        overlap={name: sum(end - start for start, end in overlaps[name]) for name in timelines},
         figures=results,
         more=len(turns) - len(timelines),
     )

@@ -60,6 +60,14 @@ class Backend:
         _check(self.plda is None or vectors.shape[1] == len(self.plda.mean), dim)
         return normalise_length(vectors)
 
+    def discriminative(self, vectors: Array) -> Array:
+        """For cosines that follow the scores: under PLDA, each direction has the weight of its cross term in them."""
+        projected = self.project(vectors)
+        if self.plda is None:
+            return projected
+        weights = np.sqrt(self.plda.psi / (2 * self.plda.psi + 1))
+        return np.asarray((projected - self.plda.mean) @ self.plda.transform.T * weights, np.float32)
+
     def enrol_side(self, vectors: Array, counts: Array | None = None, sizes: Array = SINGLE) -> Array:
         """Rows whose inner products with those of `probe_side` are the raw scores. `sizes` are the distinct counts."""
         plda = self.plda

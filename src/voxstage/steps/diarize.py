@@ -6,7 +6,8 @@ from typing import Annotated
 import numpy as np
 
 from voxstage.corpus.audio import Audio
-from voxstage.corpus.datadir import Corpus, Segment
+from voxstage.corpus.datadir import Corpus
+from voxstage.corpus.rttm import Span
 from voxstage.corpus.sources import read_corpus
 from voxstage.errors import require
 from voxstage.extractors.registry import ModelName, ModelOptions, find_model
@@ -55,15 +56,19 @@ def _recordings(data: Path, corpus: Corpus, channel: str) -> list[Recording]:
     table = data / "reco2num_spk"
     counts = read_table(table, "<recording> <speakers>") if table.exists() else {}
     require(all(count.isdecimal() for count in counts.values()), f"{table} must hold whole numbers")
-    segments: dict[str, list[Segment]] = {}
-    for segment in corpus.segments.values():
-        segments.setdefault(segment.recording, []).append(segment)
+    segments: dict[str, dict[str, list[Span]]] = {}  # by recording and channel
+    for segment in sorted(corpus.segments.values()):
+        span = segment.start, np.inf if segment.end < 0 else segment.end
+        segments.setdefault(segment.recording, {}).setdefault(segment.channel or channel, []).append(span)
     recordings = []
     for name, entry in sorted(corpus.wav.items()):
-        own = sorted(segments.get(name, []))
-        channels = {segment.channel or channel for segment in own} or {channel}
-        require(len(channels) == 1, f"the segments of {name} name several channels; give each a line in wav.scp")
-        regions = [(segment.start, np.inf if segment.end < 0 else segment.end) for segment in own] if segments else None
-        audio = Audio.from_entry(entry)._replace(channel=channels.pop())
-        recordings.append(Recording(name, audio, regions, int(counts.get(name, 0))))
+        audio = Audio.from_entry(entry)
+        regions = dict(sorted(segments.get(name, {channel: []}).items()))
+        if len(regions) == 1:
+            [(own, spans)] = regions.items()
+            audio = audio._replace(channel=own)
+            regions = {"": spans}
+        else:
+            require(all(map(str.isdigit, regions)), f"some segments of {name} name a channel by its number; all must")
+        recordings.append(Recording(name, audio, regions if segments else None, int(counts.get(name, 0))))
     return recordings
