@@ -10,7 +10,7 @@ import soundfile
 
 # pyannote's speaker-diarization-3.1 has a threshold of 0.70 and clusters of at least 12. Those were tuned for another
 # extractor and for whole meetings, so each pair of these is tried.
-THRESHOLDS, CLUSTER_SIZES = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0), (3, 12)
+THRESHOLDS, CLUSTER_SIZES = (0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2), (3, 12)
 PAUSES = (0.0, 1.0)  # its own default, and ours
 
 

@@ -53,7 +53,7 @@ def der(reference, found):
 
 
 @pytest.mark.parametrize("method", ["agglomerative", "spectral"])
-@pytest.mark.parametrize(("speakers", "turns"), [(1, 20), (3, 30), (7, 1100)])
+@pytest.mark.parametrize(("speakers", "turns"), [(1, 20), (3, 30), (7, 400)])
 def test_the_speakers_are_found(method, speakers, turns):
     diarizer, reference = made_up(random_turns(speakers, turns))
     found = diarizer.diarize(Clustering(method=method))

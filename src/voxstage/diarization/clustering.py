@@ -16,9 +16,7 @@ from voxstage.errors import require
 from voxstage.scoring.means import unit_length
 
 BLOCK = 1000  # pieces, or about 12 minutes. Each block joins the speakers so far, so time is linear in the length
-MIN_SHARE = (
-    0.75  # of the median piece's seconds: a shorter one's vector is mostly noise, and has no say in who is there
-)
+MIN_SHARE = 0.75  # of a typical piece's seconds: a shorter one's vector is too noisy to have a say in who is there
 FIRST_DISTANCE = 0.3  # pieces are first grouped by average linkage up to this distance
 GROUPS_A_SPEAKER = 3  # at least, if a number of speakers is asked for
 MAX_LINKED = 2500  # under --threshold, the pieces are an even sample of so many
@@ -50,20 +48,26 @@ class Clustering:
 
 
 def find_speakers(pieces: Pieces, method: str, least: int = 1, most: float = math.inf) -> Groups:
-    """A first clustering only serves to measure the variability within speakers."""
-    first = _cluster(pieces, Variability.of(pieces), method, least, math.inf)
-    return _cluster(pieces, Variability.of(pieces, posteriors(pieces, first).argmax(1)), method, least, most)
+    """A first clustering only serves to measure the variability within speakers.
+
+    It keeps two groups apart in any case: two voices that it took for one would make that one seem variable enough.
+    """
+    first = _cluster(pieces, Variability.of(pieces), method, max(least, 2), insist=True)
+    speakers = _cluster(
+        pieces, Variability.of(pieces, posteriors(pieces, first).argmax(1)), method, least, insist=False
+    )
+    speakers.merge(least, most)
+    return speakers
 
 
-def _cluster(pieces: Pieces, variability: Variability, method: str, least: int, most: float) -> Groups:
+def _cluster(pieces: Pieces, variability: Variability, method: str, least: int, *, insist: bool) -> Groups:
     found = None
     for block in _blocks(pieces):
         labels = _first_labels(block, variability, method, GROUPS_A_SPEAKER * least if least > 1 else 1)
         groups = Groups.of(block, labels, variability, pieces.sides.max() + 1)
         found = groups if found is None else found.joined(groups)
-        found.merge(least, math.inf)
+        found.merge(least, math.inf, insist=insist)
     assert found
-    found.merge(least, most)
     return found
 
 

@@ -72,12 +72,9 @@ class _Activity(NamedTuple):
             for active in (is_speech, is_speech & _hysteresis(two, OVERLAP_ONSET, OVERLAP_OFFSET))
         )
         sure = duration(spans_of(two > SURE_OVERLAP))
-        # On one side of a call, a second voice is the other side's.
-        return cls(
-            speech,
-            overlap,
-            len(analysis.sides) == 1 and sure > max(MIN_SURE_SECONDS, MIN_SURE_SHARE * duration(speech)),
-        )
+        is_enough = sure > max(MIN_SURE_SECONDS, MIN_SURE_SHARE * duration(speech))
+        is_call = len(analysis.sides) > 1  # a second voice is then the other side's
+        return cls(speech, overlap, is_enough and not is_call)
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Groups of pieces, and their merging into speakers.
 
-Two groups merge if their centres are near. How many pieces bear that out does not count, so audio that is played
-again makes no new speaker. The constants were tuned on synthetic conversations: see docs/benchmarks.md.
+Two groups merge if their centres are near. Evidence counts in seconds of different audio and only up to a point, so
+what is played again makes no new speaker. docs/benchmarks.md says what the constants were tuned on.
 """
 
 from dataclasses import dataclass
@@ -18,15 +18,16 @@ from voxstage.scoring.means import unit_length
 # Two groups are one speaker below this distance, in the unit of `Variability`. A small group's centre is uncertain,
 # so it must lie further off, by the margin over the root of its seconds.
 SAME_DISTANCE, SMALL_MARGIN = 0.36, 0.85
-MIN_SPEAKER_SECONDS, FULL_SECONDS = 1.3, 20.0  # less is no speaker, and more is no surer
+MIN_SPEAKER_SECONDS, FULL_SECONDS = 1.3, 60.0  # less is no speaker, and more is no surer
+# The more someone says, the further off their oddest words lie. So the margin grows with the ratio of the two sizes.
+OUTLIER_REACH, REACH_SECONDS, MAX_RATIO = 0.2, 30.0, 10.0
 APART_DISTANCE, PRIOR_LINK_SECONDS = 0.25, 2.0  # added where the segmentation always tells the two apart
 # A group's coherence comes from pieces that are this near in time, and a pair may exceed 1 by only so many units.
 NEAR_SECONDS, MAX_COHERENCE, PRIOR_PAIR_WEIGHT = 12.0, 0.6, 4.0
 MIN_COHERENCE = 0.1
-# A piece is another's copy at this share of the distance to its nearest neighbour in time. Copies lie so far apart.
-COPY_SHARE, MIN_PERIOD_SECONDS = 0.5, 3.0
-SURELY_SAME = -0.2  # below this cost, two groups merge even if a given number of speakers is then not reached
-NO_SPEAKER, OTHER_SIDE = -10.0, 1e6  # costs
+COPY_SHARE = 0.5  # a piece is another's copy below this share of the distance to the pieces beside it
+MIN_PERIOD_SECONDS = 2.5  # audio is not played again sooner
+NO_SPEAKER, SURELY_SAME, OTHER_SIDE = -10.0, -0.2, 1e6  # costs of merging
 PRODUCTS, PAIRS, TOGETHER, APART = range(4)
 
 
@@ -47,8 +48,10 @@ class Groups:
         vectors = variability.unbiased(pieces).astype(np.float64)
         weights = np.maximum(pieces.seconds, MIN_SECONDS)
         middles = pieces.spans.mean(1) * FRAME_SECONDS
-        is_near = are_separate(pieces.spans) & (np.abs(middles[:, None] - middles) < NEAR_SECONDS)
-        pairs = np.outer(weights, weights) * is_near
+        lags = np.where(are_separate(pieces.spans), np.abs(middles[:, None] - middles), np.inf)
+        copies = _copies(pieces, lags < MIN_PERIOD_SECONDS)
+        plays = [_plays(middles[row]) for row in copies]
+        pairs = np.outer(weights, weights) * (lags < NEAR_SECONDS) * ~copies
         products = np.minimum(vectors @ vectors.T, 1 + MAX_COHERENCE * variability.unit())
         in_one_window = (pieces.windows[:, None] == pieces.windows) * np.minimum.outer(weights, weights)
         in_one_slot = pieces.slots[:, None] == pieces.slots
@@ -58,7 +61,7 @@ class Groups:
             variability,
             sums=members * weights @ vectors,
             weights=members @ weights,
-            seconds=members @ (weights * _own_shares(pieces.spans) / _plays(pieces, is_near)),
+            seconds=members @ (weights * _own_shares(pieces.spans) / plays),
             sides=np.tile(np.arange(side_count) == pieces.sides[0], (len(members), 1)),
             links=np.stack([members @ table @ members.T for table in links]),
         )
@@ -96,19 +99,24 @@ class Groups:
         apart = self.links[APART, rows]
         distances += APART_DISTANCE * apart / (together + apart + PRIOR_LINK_SECONDS)
         smaller = np.minimum.outer(self.seconds[rows], self.seconds)
-        costs = distances - SAME_DISTANCE - SMALL_MARGIN / np.sqrt(smaller.clip(max=FULL_SECONDS))
+        larger = np.maximum.outer(self.seconds[rows], self.seconds)
+        reach = 1 + OUTLIER_REACH * np.log((larger / smaller.clip(min=REACH_SECONDS)).clip(1, MAX_RATIO))
+        costs = distances - SAME_DISTANCE - SMALL_MARGIN * reach / np.sqrt(smaller.clip(max=FULL_SECONDS))
         costs += NO_SPEAKER * (smaller < MIN_SPEAKER_SECONDS)
         costs[~(self.sides[rows] @ self.sides.T)] = OTHER_SIDE
         costs[np.arange(len(rows)), rows] = np.inf
         return np.asarray(costs)
 
-    def merge(self, least: int, most: float) -> None:
-        """The cheapest pair first, until the rest are different speakers or a bound on their number says otherwise."""
+    def merge(self, least: int, most: float, *, insist: bool = False) -> None:
+        """The cheapest pair first, until the rest are different speakers or a bound on their number says otherwise.
+
+        Unless it is to `insist`, it goes below `least` for groups that are surely one speaker.
+        """
         costs = self.costs(np.arange(len(self)))
         is_left = np.ones(len(self), bool)
         for count in range(len(self), 1, -1):
             cheapest = costs.argmin()
-            if count <= least and costs.flat[cheapest] > SURELY_SAME:
+            if count <= least and (insist or costs.flat[cheapest] > SURELY_SAME):
                 break
             if costs.flat[cheapest] > 0:
                 if count <= most:
@@ -130,15 +138,19 @@ class Groups:
         self.links = self.links[:, is_left][:, :, is_left]
 
 
-def _plays(pieces: Pieces, is_near: Array) -> Array:
-    """How often each piece's audio is heard. A copy is far more like it than even the same speaker's next words are."""
+def _copies(pieces: Pieces, are_adjacent: Array) -> Array:
+    """(pieces, pieces): which hold the same audio. A copy is far more like a piece than the words beside it are."""
     unit = unit_length(pieces.vectors)
     distances = 1 - unit @ unit.T
-    nearest = np.where(is_near, distances, np.inf).min(1)
-    nearest = np.minimum(nearest, np.median(nearest))
-    middles = pieces.spans.mean(1) * FRAME_SECONDS
-    is_copy = distances < COPY_SHARE * np.minimum.outer(nearest, nearest)
-    return np.array([1 + np.count_nonzero(np.diff(np.sort(middles[row])) > MIN_PERIOD_SECONDS) for row in is_copy])
+    nearest = np.where(are_adjacent, distances, np.inf).min(1)
+    known = nearest[np.isfinite(nearest)]
+    nearest = np.minimum(nearest, np.median(known) if len(known) else 0)
+    return np.asarray(distances < COPY_SHARE * np.minimum.outer(nearest, nearest))
+
+
+def _plays(times: Array) -> int:
+    """How often a piece is heard, from the times of its copies."""
+    return 1 + int(np.count_nonzero(np.diff(np.sort(times)) > MIN_PERIOD_SECONDS))
 
 
 def _own_shares(spans: Array) -> Array:
