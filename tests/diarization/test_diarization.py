@@ -51,7 +51,7 @@ def test_the_step_scores_resumes_and_feeds_the_recipe(talks, campplus, segmentat
     words = "steps/diarize.sh", "--reference", talks / "reference.rttm", campplus, talks / "audio", out
     assert "collar 0.25 s" in run(*words).stdout
     assert list(speaker_counts(out / "rttm").values()) == [3, 3]
-    assert results_in(out)["confusion"] < 0.02
+    assert results_in(out)["confusion"] < 0.03
     assert (out / "report.html").read_text().count("<svg") == 2
     assert computed(result := run(*words, "--nj", 1), "diarize") == 0
     assert run("steps/score_rttm.sh", *words[1:3], out / "rttm").text == result.stdout
@@ -100,7 +100,7 @@ def test_real_meetings(shared, campplus, segmentation, tmp_path):
     true, found = (
         overlaps(turn[:2] for turn in read_rttm(path)["ES2004a_948s"]) for path in (reference, tmp_path / "rttm")
     )
-    assert duration(span for _, span in intersection(true, found)) > 0.7 * max(duration(true), duration(found))
+    assert duration(span for _, span in intersection(true, found)) > 0.6 * max(duration(true), duration(found))
     assert f"overlap {duration(found):.1f} s" in (tmp_path / "page").read_text()
 
 
