@@ -19,7 +19,6 @@ from tests.peers.conversations import assemble, played_again, speaker_counts, wi
 from tests.peers.places import ROOT, SHARED
 from tests.support import write_audio
 from voxstage.corpus.rttm import read_rttm
-from voxstage.diarization.error_rate import total
 from voxstage.diarization.scoring import Scoring
 from voxstage.diarization.segmentation import DEFAULT_MODEL, find_segmentation_model
 
@@ -73,9 +72,7 @@ def rates(folder, rttm, collar=0.25):
     uem = folder / "reference.uem"
     reference = Scoring(folder / "reference.rttm", uem if uem.exists() else None, collar).load()
     found = read_rttm(rttm)
-    return total(
-        reference.measure({name: found.get(name, []) for name in reference.recordings}).errors.values()
-    ).rates()
+    return reference.measure({name: found.get(name, []) for name in reference.recordings}).overall.rates()
 
 
 def report(name, folder, rttm):

@@ -17,7 +17,7 @@ def errors(folder, reference, found, uem=None, **options):
         (folder / name).write_text("".join(lines))
     loaded = Scoring(folder / "ref", folder / "uem" if uem else None, **options).load()
     turns = read_rttm(folder / "out")
-    return total(loaded.measure({name: turns.get(name, []) for name in loaded.recordings}).errors.values())
+    return loaded.measure({name: turns.get(name, []) for name in loaded.recordings}).overall
 
 
 def random_spans(rng, count):
@@ -89,5 +89,9 @@ def test_jer_equals_pyannotes(shared):
 def test_the_step_names_what_it_does_not_score(tmp_path):
     errors(tmp_path, [line(0, 9, "a", 0), line(5, 14, "b", 1)], [line(0, 9, "x", 1), line(5, 14, "y", 2)])
     text = run("steps/score_rttm.sh", "--reference", tmp_path / "ref", tmp_path / "out").text
-    assert "not scored: r channel 2" in text
+    assert "differ in r (0 1 against 1 2)" in text
     assert "JER" in text
+
+
+def test_a_reference_without_speech_gives_no_perfect_score(tmp_path):
+    assert errors(tmp_path, [], [line(0, 9, "x")], ["r 1 0 20\n"]).rates()["der"] == 1

@@ -49,11 +49,15 @@ class Reference:
     def measure(self, turns: Mapping[str, Sequence[Turn]], skipped: int = 0) -> "Measurement":
         """Each channel of each recording is scored by itself."""
         errors = {}
-        unscored = []
+        unmatched = []
         for name, found in turns.items():
             channels = self._channels(name)
             found = _on_channels_of(self.turns.get(name, []), found)
-            unscored += [f"{name} channel {extra}" for extra in sorted({turn.channel for turn in found} - {*channels})]
+            heard = {turn.channel for turn in found}
+            if heard and heard != channels.keys():
+                unmatched.append(f"{name} ({' '.join(channels) or 'none'} against {' '.join(sorted(heard))})")
+            # Where nobody speaks, all that was found is a false alarm.
+            channels = channels or dict.fromkeys(heard, ChannelReference([], uem=[turn[:2] for turn in found]))
             errors[name] = total(
                 diarization_errors(
                     reference,
@@ -63,9 +67,10 @@ class Reference:
                 )
                 for channel, reference in channels.items()
             )
-        if unscored:
-            say(f"warning: {self.scoring.reference} has no turn in these, so they are not scored: {some(unscored)}")
-        return Measurement(self.scoring, errors, skipped)
+        if unmatched:
+            say(f"warning: only the reference's channels are scored, and the output's differ in {some(unmatched)}")
+        counted = [part for name, part in errors.items() if name in self.turns] or errors.values()
+        return Measurement(self.scoring, errors, total(counted), skipped)
 
     def _channels(self, name: str) -> dict[str, ChannelReference]:
         """A UEM line of a channel without turns, such as NA, holds for each channel that has no line of its own."""
@@ -100,6 +105,7 @@ def _on_channels_of(reference: Sequence[Turn], found: Sequence[Turn]) -> Sequenc
 class Measurement:
     scoring: Scoring
     errors: dict[str, Errors]  # by recording
+    overall: Errors  # of those with a reference turn, if there are any
     skipped: int  # recordings
 
     @property
@@ -110,13 +116,13 @@ class Measurement:
 
     @property
     def headline(self) -> str:
-        rates = total(self.errors.values()).rates()
+        rates = self.overall.rates()
         parts = [f"{name.replace('_', ' ')} {100 * rates[name]:.2f} %" for name in ("miss", "false_alarm", "confusion")]
         return f"DER {100 * rates['der']:.2f} % ({', '.join(parts)}); {self.protocol}; JER {100 * rates['jer']:.2f} %"
 
     def to_json(self) -> dict[str, Any]:
         return {
-            **total(self.errors.values()).rates(),
+            **self.overall.rates(),
             "collar": self.scoring.collar,
             "skip_overlap": self.scoring.skip_overlap,
             "skipped_recordings": self.skipped,

@@ -83,9 +83,8 @@ def _lanes(turns: Sequence[Turn], prefix: str = "") -> dict[str, list[Span]]:
     has_sides = len({turn.channel for turn in turns}) > 1
     lanes: dict[str, list[Span]] = {}
     for start, end, speaker, channel in turns:
-        lanes.setdefault(f"{prefix}{speaker} (channel {channel})" if has_sides else prefix + speaker, []).append(
-            (start, end)
-        )
+        name = f"{speaker} (channel {channel})" if has_sides else speaker
+        lanes.setdefault(prefix + name, []).append((start, end))
     return lanes
 
 
