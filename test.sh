@@ -10,4 +10,4 @@ export VOXSTAGE_PYTHON=${VOXSTAGE_TEST_PYTHON:-}
 [ -n "${VOXSTAGE_TEST_PYTHON:-}" ] || voxstage_install "[test]"
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 # the workers share the cores
 workers=$(($(env -u OMP_NUM_THREADS nproc) + 1))  # one more, since some tests mostly wait for a scheduler
-exec "$VOXSTAGE_PYTHON" -m pytest -q -n "$workers" --maxprocesses 8 --dist loadscope "$@"
+exec "$VOXSTAGE_PYTHON" -m pytest -q -n "$workers" --maxprocesses 8 --dist loadscope --no-loadscope-reorder "$@"

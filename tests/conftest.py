@@ -1,10 +1,14 @@
 import os
 import sys
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.peers.places import KALDI, SHARED, Missing
+
+# Each takes minutes, so the other workers would wait for one that started late.
+LONGEST_MODULES = {"test_crashes", "test_neural", "test_by_hand", "test_against_makers", "test_diarization"}
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=100, database=None, suppress_health_check=list(HealthCheck)
@@ -84,4 +88,11 @@ def drop_lazy_modules():
             del sys.modules[name]
 
 
-pytest_collection_modifyitems = pytest_runtest_setup = drop_lazy_modules
+pytest_runtest_setup = drop_lazy_modules
+
+
+def pytest_collection_modifyitems(items):
+    """The modules that take longest go to the workers first, and then those with the most tests."""
+    drop_lazy_modules()
+    sizes = Counter(item.path for item in items)
+    items.sort(key=lambda item: (item.path.stem not in LONGEST_MODULES, -sizes[item.path], item.path))
