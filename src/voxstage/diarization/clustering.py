@@ -53,9 +53,8 @@ def find_speakers(pieces: Pieces, method: str, least: int = 1, most: float = mat
     It keeps two groups apart in any case: two voices that it took for one would make that one seem variable enough.
     """
     first = _cluster(pieces, Variability.of(pieces), method, max(least, 2), insist=True)
-    speakers = _cluster(
-        pieces, Variability.of(pieces, posteriors(pieces, first).argmax(1)), method, least, insist=False
-    )
+    variability = Variability.of(pieces, posteriors(pieces, first).argmax(1))
+    speakers = _cluster(pieces, variability, method, least, insist=False)
     speakers.merge(least, most)
     return speakers
 

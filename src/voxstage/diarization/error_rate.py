@@ -71,7 +71,7 @@ class ChannelReference:
         return zones
 
 
-def coverage(spans: Sequence[Span], edges: Array) -> Array:
+def _coverage(spans: Sequence[Span], edges: Array) -> Array:
     """How many of the spans cover each stretch between two edges."""
     steps = np.zeros(len(edges), np.int32)
     places = np.searchsorted(edges, np.reshape(spans, (-1, 2)))
@@ -85,7 +85,7 @@ def _activity(turns: Sequence[Turn], edges: Array) -> Array:
     spans: dict[str, list[Span]] = {}
     for turn in turns:
         spans.setdefault(turn.speaker, []).append((turn.start, turn.end))
-    return np.array([coverage(own, edges) > 0 for own in spans.values()], bool).reshape(len(spans), len(edges) - 1)
+    return np.array([_coverage(own, edges) > 0 for own in spans.values()], bool).reshape(len(spans), len(edges) - 1)
 
 
 def _jaccard_errors(truth: Array, guess: Array, seconds: Array) -> Array:
@@ -118,12 +118,12 @@ def diarization_errors(
     edges = np.unique([0, *np.ravel([*spoken, *wanted, *unwanted, *unscored, *(turn[:2] for turn in found)])])
     truth = _activity(reference.turns, edges)
     guess = _activity(found, edges)
-    evaluated = np.diff(edges) * (coverage(wanted, edges) > 0) * (coverage(unwanted, edges) == 0)
+    evaluated = np.diff(edges) * (_coverage(wanted, edges) > 0) * (_coverage(unwanted, edges) == 0)
     rows, columns = linear_sum_assignment((truth * evaluated) @ guess.T, maximize=True)
     real = truth.sum(0)
     claimed = guess.sum(0)
     right = (truth[rows] & guess[columns]).sum(0)
-    scored = evaluated * (coverage(unscored, edges) == 0)
+    scored = evaluated * (_coverage(unscored, edges) == 0)
     if skip_overlap:
         scored *= real < 2
     jaccard = _jaccard_errors(truth, guess, evaluated)

@@ -14,13 +14,12 @@ from voxstage.corpus.rttm import Span
 from voxstage.errors import VoxstageError, require
 from voxstage.extractors.hub import locate
 from voxstage.runtime.sessions import NoCuda, open_session
-from voxstage.speech.detector import stretches
+from voxstage.speech.detector import RATE, stretches
 
 Read = Callable[[float, float, int], Array]  # from start, end and rate to samples
 
 DEFAULT_MODEL = "onnx-community/pyannote-segmentation-3.0"
 GRAPH = "onnx/model.onnx"
-RATE = 16000
 HOP = 270  # samples from one frame to the next
 FRAME_SECONDS = HOP / RATE
 FIRST_FRAME = 360 / RATE  # where frame 0 begins: it is the middle of the 991 samples that the model's first layers see

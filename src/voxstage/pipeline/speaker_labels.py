@@ -1,6 +1,6 @@
 """What the speakers of diarized recordings are called: by a store's names, by their person, or by their number."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -66,8 +66,8 @@ def linked_labels(recordings: Mapping[str, Diarized], names: Mapping[Speaker, st
     taken = {(speaker.recording, name) for speaker, name in names.items()}
     labels = {}
     for number, speakers in enumerate(people.values(), 1):
-        known = Counter(names[speaker] for speaker in speakers if speaker in names)
-        common = next(iter(known)) if len(known) == 1 else None
+        known = {names[speaker] for speaker in speakers if speaker in names}
+        common = known.pop() if len(known) == 1 else None
         for speaker in speakers:
             name = names.get(speaker)
             if name is None and common and (speaker.recording, common) not in taken:
