@@ -59,6 +59,15 @@ def test_the_speakers_are_found(method, speakers, turns):
     found = diarizer.diarize(Clustering(method=method))
     assert found.speaker_count == speakers
     assert der(reference, found) < 0.01
+    assert diarizer.diarize(Clustering(num_speakers=2, method=method)).speaker_count == 2
+
+
+@pytest.mark.slow
+def test_the_speakers_of_twenty_thousand_pieces_are_found():
+    diarizer, reference = made_up(random_turns(7, 6667))
+    found = diarizer.diarize(Clustering())
+    assert found.speaker_count == 7
+    assert der(reference, found) < 0.01
 
 
 @pytest.mark.parametrize("offset", [0, 1, 30])

@@ -65,6 +65,8 @@ def test_the_step_scores_resumes_and_feeds_the_recipe(talks, campplus, segmentat
     assert (out / "rttm").read_text() == before
     assert computed(run(*words, "--window", 2, "--shift", 1), "segment") == 2
     assert results_in(out)["confusion"] < 0.05
+    run(*words, "--speech", "silero")
+    assert results_in(out)["confusion"] < 0.02
 
 
 @pytest.mark.slow
