@@ -43,7 +43,7 @@ def test_speechbrain_on_the_tuned_path(shared, speech, tmp_path, name):
 
     extractor = voxstage.load(folder).extractor  # the GPU's code, on the CPU
     inputs = [extractor.prepare(*extractor.front_end.analyse(clip)) for clip in clips[::5]]
-    assert_match(PaddedNetwork(extractor.architecture, extractor.weights(), "cpu")(inputs), wanted[::5])
+    assert_match(PaddedNetwork(extractor.build, "cpu")(inputs), wanted[::5])
     if name == "ecapa":
         assert (
             0.995

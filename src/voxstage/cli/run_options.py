@@ -117,7 +117,7 @@ class RunOptions:
         model = ModelOptions(**{name: value for name, value in vars(self).items() if name in vars(ModelOptions())})
         if self.extractor in MADE_HERE:
             has_int8 = self.precision != "int8" or self.extractor == "train-ecapa"
-            require(has_int8, f"--precision int8 is for ECAPA models, and not for {self.extractor}")
+            require(has_int8, f"--precision int8 is for ECAPA and Kaldi's x-vectors, and not for {self.extractor}")
             for name in model.changed().keys() & {"front_end", "layer", "overrides"}:
                 require(bool(self.init), f"{flag(name)} does not apply to this model ({self.extractor})")
 

@@ -35,7 +35,9 @@ class CommonOptions:
     """Those of every family. One that has more declares them in a subclass."""
 
     device: Device = "auto"
-    precision: Annotated[Precision, "int8 is for ECAPA on a CPU, and is checked on your audio"] = "float32"
+    precision: Annotated[
+        Precision, "int8 is for ECAPA and Kaldi's x-vectors on a CPU, and is checked on your audio"
+    ] = "float32"
     vad: VadOption = "auto"
     cmvn: Annotated[Cmvn, "mean normalisation of the features; auto does as the model was trained"] = "auto"
     trust: Annotated[bool, "let a model's files, such as SpeechBrain's hyperparameters, run code that they name"] = (
@@ -83,7 +85,7 @@ class Extractor(ABC):
         self.arguments: dict[str, Any] = {}  # what else its family needs to open it again
         self.front_end = front_end.overridden(options.vad, options.cmvn)
         if options.precision == "int8" and not self.has_int8:
-            raise VoxstageError(f"--precision int8 is for ECAPA models, and this one is {self.kind}")
+            raise VoxstageError(f"--precision int8 is for ECAPA and Kaldi's x-vectors, and this one is {self.kind}")
 
     @property
     @abstractmethod

@@ -12,7 +12,7 @@ from voxstage.arrays import Array
 from voxstage.corpus.training_record import RECORD, UNKNOWN, TrainingRecord
 from voxstage.errors import VoxstageError, some
 from voxstage.extractors.base import CommonOptions, Family
-from voxstage.extractors.neural import Network, NeuralExtractor
+from voxstage.extractors.neural import KaldiChunks, Network, NeuralExtractor
 from voxstage.features.frontend import FrontEnd
 from voxstage.features.spectra import Fbank
 from voxstage.files import Card
@@ -21,7 +21,8 @@ from voxstage.runtime.sessions import NoCuda, open_session, read_graph
 
 MAKERS = {"wespeaker": {"window_type": "hamming"}, "3d-speaker": {"sample_scale": 1.0}}
 INPUT_NAMES = {"feats": "wespeaker", "feature": "3d-speaker"}
-OWN_METADATA, OWN_VERSION = "voxstage", 2
+OWN_METADATA, OWN_VERSION = "voxstage", 3
+CHUNKS_VERSION = 3  # the first that can describe Kaldi's chunks
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,9 @@ class OnnxExtractor(NeuralExtractor):
             raise VoxstageError(f"{graphs[0]} takes {found}, but its front end gives [batch, any, {self.feature_dim}]")
         self._record = metadata.get(RECORD)
         if OWN_METADATA in metadata:
-            self.min_frames = _own_card(path, metadata)["min_frames"]
+            card = _own_card(path, metadata)
+            self.min_frames = card["min_frames"]
+            self.chunks = KaldiChunks(**card["chunks"]) if "chunks" in card else None
         outputs = model.graph.output
         output = next((value for value in outputs if value.name in ("embs", "embedding")), outputs[-1])
         self._input, self._output = inputs[0].name, output.name

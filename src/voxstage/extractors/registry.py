@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from voxstage.errors import VoxstageError, flag, require
-from voxstage.extractors import ge2e, ivector, mfcc_stats, onnx_model, speechbrain, tdnn, transformer
+from voxstage.extractors import ge2e, ivector, mfcc_stats, nnet3, onnx_model, speechbrain, tdnn, transformer
 from voxstage.extractors.base import RUNNING_OPTIONS, Extractor, Family
 from voxstage.extractors.folder import CARD, LINK, read_card, write_card
 from voxstage.extractors.hub import cache_folder, locate
@@ -21,7 +21,7 @@ from voxstage.stamps import shared_stamp
 
 ModelName = Annotated[str, "a name from `voxstage models`, a hub id, a model folder or file, or mfcc-stats"]
 # In order of precedence, for a folder that several of them recognise.
-FAMILIES = [module.FAMILY for module in (ivector, speechbrain, onnx_model, transformer, ge2e, tdnn, mfcc_stats)]
+FAMILIES = [module.FAMILY for module in (ivector, speechbrain, onnx_model, transformer, ge2e, nnet3, tdnn, mfcc_stats)]
 NETWORKS = ("train-xvector", "train-ecapa")
 TRAINED = ("ivector", *NETWORKS)
 

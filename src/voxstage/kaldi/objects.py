@@ -21,15 +21,18 @@ COMPRESSED = {"CM": 1, "CM2": 2, "CM3": 1}  # bytes an element
 
 
 class Reader:
-    """Reads from a seekable stream, starting at the point where Kaldi's binary mark would be."""
+    """Reads from a seekable stream, which is where Kaldi's binary mark would be unless `binary` is given."""
 
-    def __init__(self, stream: io.BufferedReader, name: str, size: int | None = None) -> None:
+    def __init__(
+        self, stream: io.BufferedReader, name: str, size: int | None = None, *, binary: bool | None = None
+    ) -> None:
         self.stream, self.name = stream, name
         self.size = os.fstat(stream.fileno()).st_size if size is None else size
-        start = stream.tell()
-        self.binary = stream.read(2) == b"\0B"
-        if not self.binary:
-            stream.seek(start)
+        if binary is None:
+            start = stream.tell()
+            if not (binary := stream.read(2) == b"\0B"):
+                stream.seek(start)
+        self.binary = binary
 
     def error(self, problem: str) -> VoxstageError:
         return VoxstageError(f"{self.name}: {problem}")
@@ -59,6 +62,15 @@ class Reader:
                 raise self.error("expected a 32-bit integer (damaged?)")
             return int(value)
         return int(self._floats(self.token().encode(), 1)[0])
+
+    def integers(self) -> list[int]:
+        if self.binary:
+            count = max(self.integer(), 0)
+            return list(struct.unpack(f"<{count}i", self._take(4 * count)))
+        return [int(value) for value in self._floats(self._bracketed())]
+
+    def boolean(self) -> bool:
+        return (self._take(1).decode("latin-1") if self.binary else self.expect("T", "F")) == "T"
 
     def real(self) -> float:
         if self.binary:
@@ -159,6 +171,10 @@ class Writer:
 
     def integer(self, value: int) -> None:
         self.stream.write(struct.pack("<bi", 4, value))
+
+    def integers(self, values: Array) -> None:
+        self.integer(len(values))
+        self.stream.write(np.ascontiguousarray(values, "<i4").data)
 
     def double(self, value: float) -> None:
         self.stream.write(struct.pack("<bd", 8, value))

@@ -22,7 +22,8 @@ from voxstage.scoring.metadata import label_files
 from voxstage.scoring.vectors import AUDIO_FILES
 
 MANIFEST_NAME = re.compile(r"^metadata\.|^spk2|(cuts|supervisions|recordings).*\.json", re.IGNORECASE)
-SETTINGS_FILES = ("*config.json", "model.json", "*.yaml", "*.yml", "*.conf", "conf/*.conf", "delta_opts")
+KALDI_SETTINGS = ("*.conf", "conf/*.conf", "delta_opts", "extract.config", "min_chunk_size", "max_chunk_size")
+SETTINGS_FILES = ("*config.json", "model.json", "*.yaml", "*.yml", *KALDI_SETTINGS)
 
 
 def _read_file(path: Path, option: str, context: Context) -> Reading:

@@ -34,9 +34,14 @@ class Node:
 class Graph:
     """`Ops` that record what they are asked. The input is [1, frames, features], and the output [1, dim]."""
 
-    def __init__(self, features: int, weight_range: int = 0) -> None:
-        """`weight_range` is the largest int8 weight, or 0 for float32."""
+    def __init__(self, features: int, weight_range: int = 0, *, exact_means: bool = False) -> None:
+        """`weight_range` is the largest int8 weight, or 0 for float32.
+
+        With `exact_means`, only an input's distance from its mean over time goes through int8. The rounding of the
+        weights then gives errors that a pooling averages away.
+        """
         self.features, self.weight_range = features, weight_range
+        self.exact_means = exact_means
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
         self._neighbours: dict[tuple[int, int], Node] = {}
@@ -61,6 +66,9 @@ class Graph:
         return self.nodes_out(kind, inputs, 1, **attributes)[0]
 
     def linear(self, x: Node, weight: Array, bias: Array | None, *, heavy: bool = False) -> Node:
+        if heavy and self.weight_range and self.exact_means:
+            mean = self.node("ReduceMean", x, np.array([0]))
+            return self._int8_linear(x - mean, weight, None) + self.linear(mean, weight, bias)
         if heavy and self.weight_range:
             return self._int8_linear(x, weight, bias)
         return (
@@ -88,6 +96,9 @@ class Graph:
             self._neighbours[size, dilation] = last - self.node("Abs", last - places)
         return self.node("Flatten", self.node("Gather", x, self._neighbours[size, dilation]))
 
+    def trim(self, x: Node, front: int, back: int) -> Node:
+        return self.node("Slice", x, np.array([front]), np.array([-back or np.iinfo(np.int64).max]))
+
     def apply(self, function: str, x: Node) -> Node:
         return self.node(function, x)
 
@@ -100,8 +111,8 @@ class Graph:
     def concat(self, parts: list[Node]) -> Node:
         return self.node("Concat", *parts, axis=1)
 
-    def mean(self, x: Node, *, unbiased: bool = False) -> Node:
-        count = self.node("Cast", self._frames - int(unbiased), to=TensorProto.FLOAT)
+    def mean(self, x: Node, *, unbiased: bool = False, lost: int = 0) -> Node:
+        count = self.node("Cast", self._frames - (lost + unbiased), to=TensorProto.FLOAT)
         return self.divide(self.node("ReduceSum", x, np.array([0])), count)
 
     def attend(self, logits: Node) -> Node:

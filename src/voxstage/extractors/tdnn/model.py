@@ -1,31 +1,23 @@
 """An ECAPA or x-vector extractor on the tuned path."""
 
-import json
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from voxstage.arrays import Array
-from voxstage.corpus.training_record import RECORD
 from voxstage.errors import VoxstageError
 from voxstage.extractors.base import CommonOptions
 from voxstage.extractors.checkpoints import read_weights
 from voxstage.extractors.folder import read_card
-from voxstage.extractors.neural import Network, NeuralExtractor
-from voxstage.extractors.onnx_model import OWN_METADATA
-from voxstage.extractors.tdnn.networks import Architecture, embed
+from voxstage.extractors.tdnn.networks import Architecture, Ops, Value, embed
+from voxstage.extractors.tdnn.tuned import TunedNetwork
 from voxstage.features.frontend import FrontEnd
 
 WEIGHTS = "weights.npz"
-INT8_MIN_COSINE = 0.995
-INT8_CHECK_FIRST, INT8_CHECK_EVERY = 3, 100  # in each job
 
 
-class Tdnn(NeuralExtractor):
+class Tdnn(TunedNetwork):
     def __init__(
         self, path: Path, weights: Path, architecture: Architecture, front_end: FrontEnd, options: CommonOptions
     ) -> None:
@@ -33,8 +25,6 @@ class Tdnn(NeuralExtractor):
         self.has_int8 = architecture.kind == "ecapa"
         self.kind = "an ECAPA network" if self.has_int8 else "an x-vector network"
         super().__init__(path, [weights], front_end, options)
-        if options.precision == "int8" and options.device.startswith("cuda"):
-            raise VoxstageError("--precision int8 runs on the CPU; with a GPU, use float32")
 
     @property
     def dim(self) -> int:
@@ -60,65 +50,20 @@ class Tdnn(NeuralExtractor):
         # Weight decay leaves dead channels with denormal numbers, which are very slow to compute with.
         return {name: np.asarray(values * (np.abs(values) > 1e-20), np.float32) for name, values in state.items()}
 
-    @contextmanager
-    def _fitting(self) -> Iterator[dict[str, Array]]:
+    def build(self, ops: Ops, frames: Value) -> Value:
         weights = _Tracked(self.weights())
         try:
             first = weights["blocks.0.conv.conv.weight" if self.has_int8 else "blocks.0.conv.weight"]
             if first.shape[1] != self.feature_dim:
                 raise ValueError(f"they take {first.shape[1]} features, not {self.feature_dim}")
-            yield weights
+            vector = embed(ops, frames, self.architecture, weights)
             if unused := [name for name in weights if name not in weights.used and name.endswith("weight")]:
                 raise ValueError(f"{unused[0]} is left over")
         except (KeyError, ValueError, IndexError, VoxstageError) as error:
             raise VoxstageError(
                 f"the weights in {self.files[0]} do not fit the model's description ({error})"
             ) from None
-
-    def load(self, device: str) -> Network:
-        if device != "cpu" and self.options.precision == "float32":
-            from voxstage.extractors.tdnn.padded import PaddedNetwork
-
-            with self._fitting() as weights:
-                return PaddedNetwork(self.architecture, weights, device)
-        from voxstage.extractors.tdnn.graph import INPUT, Graph, int8_weight_range
-
-        sessions = []
-        with self._fitting() as weights:
-            for weight_range in [0, int8_weight_range()] if self.options.precision == "int8" else [0]:
-                graph = Graph(self.feature_dim, weight_range)
-                sessions.append(graph.session(embed(graph, graph.input, self.architecture, weights), self.dim))
-        calls = count()
-
-        def run(frames: Array) -> Array:
-            inputs, call = {INPUT: np.ascontiguousarray(frames[None])}, next(calls)
-            vector, self.remark = sessions[-1].run(None, inputs)[0][0], ""
-            if len(sessions) > 1 and (call < INT8_CHECK_FIRST or call % INT8_CHECK_EVERY == 0):
-                self._check_int8(vector, sessions[0].run(None, inputs)[0][0])
-            return np.asarray(vector)
-
-        return lambda batch: list(map(run, batch))
-
-    def _check_int8(self, vector: Array, exact: Array) -> None:
-        cosine = float(vector @ exact / np.linalg.norm(vector) / np.linalg.norm(exact))
-        if not cosine >= INT8_MIN_COSINE:
-            raise VoxstageError(
-                f"int8 does not suit this model and audio: its cosine to float32 is {cosine:.4f} on a sample, "
-                f"and {INT8_MIN_COSINE} is required. Use --precision float32."
-            )
-        self.remark = f"int8 checked against float32, cosine {min(int(1000 * cosine), 999) / 1000} or more"
-
-    def as_onnx(self) -> bytes:
-        from voxstage.extractors.tdnn.graph import Graph
-
-        graph = Graph(self.feature_dim)
-        with self._fitting() as weights:
-            model = graph.model(embed(graph, graph.input, self.architecture, weights), self.dim)
-        front_end = self.front_end
-        about = {"version": front_end.format_version, "front_end": front_end.to_json(), "min_frames": self.min_frames}
-        model.metadata_props.add(key=OWN_METADATA, value=json.dumps(about))
-        model.metadata_props.add(key=RECORD, value=json.dumps(self.training_record().to_json()))
-        return bytes(model.SerializeToString())
+        return vector
 
 
 class _Tracked(dict[str, Array]):

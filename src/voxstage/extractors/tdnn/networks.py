@@ -63,6 +63,9 @@ class Ops(Protocol):
     def context(self, x: Value, size: int, dilation: int) -> Value:
         """Each frame beside its neighbours, reflected at the ends: (frames, size * channels)."""
 
+    def trim(self, x: Value, front: int, back: int) -> Value:
+        """Without so many frames at each end."""
+
     def apply(self, function: str, x: Value) -> Value:
         """Relu, LeakyRelu, Tanh, Sigmoid or Sqrt."""
 
@@ -72,8 +75,8 @@ class Ops(Protocol):
 
     def concat(self, parts: list[Value]) -> Value: ...
 
-    def mean(self, x: Value, *, unbiased: bool = False) -> Value:
-        """Over time. The unbiased one divides by one less than the number of frames."""
+    def mean(self, x: Value, *, unbiased: bool = False, lost: int = 0) -> Value:
+        """Over time. The unbiased one divides by one less than the number of frames. `lost` of them were trimmed."""
 
     def attend(self, logits: Value) -> Value:
         """Positive weights over time, in proportion to the exponential."""

@@ -1,6 +1,6 @@
 """The networks in torch, over a padded batch: the form that fills a GPU. Padding never reaches a real frame."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from voxstage.arrays import Array
-from voxstage.extractors.tdnn.networks import Architecture, embed
+from voxstage.extractors.tdnn.networks import Ops, Value
 
 MAX_PADDED_FRAMES = 24_000  # about 3 GB of activations for ECAPA-1024
 FUNCTIONS = {
@@ -87,6 +87,9 @@ class Recording:
     def context(self, x: Step, size: int, dilation: int) -> Step:
         return self.step(_context, x, self.lengths, size, dilation)
 
+    def trim(self, x: Step, front: int, back: int) -> Step:
+        return self.step(lambda values: values[:, front : values.shape[1] - back], x)
+
     def apply(self, function: str, x: Step) -> Step:
         return self.step(FUNCTIONS[function], x)
 
@@ -99,10 +102,12 @@ class Recording:
     def concat(self, parts: list[Step]) -> Step:
         return self.step(lambda *values: torch.cat(values, 2), *parts)
 
-    def mean(self, x: Step, *, unbiased: bool = False) -> Step:
-        return self.step(
-            lambda values, n: values.where(n.real, 0).sum(1, keepdim=True) / (n.counts - int(unbiased)), x, self.lengths
-        )
+    def mean(self, x: Step, *, unbiased: bool = False, lost: int = 0) -> Step:
+        def average(values: torch.Tensor, lengths: Lengths) -> torch.Tensor:
+            total = values.where(lengths.real[:, lost:], 0).sum(1, keepdim=True)
+            return total / (lengths.counts - (lost + unbiased))
+
+        return self.step(average, x, self.lengths)
 
     def attend(self, logits: Step) -> Step:
         return self.step(lambda values, n: values.where(n.real, -torch.inf).softmax(1), logits, self.lengths)
@@ -119,9 +124,9 @@ def _context(x: torch.Tensor, lengths: Lengths, size: int, dilation: int) -> tor
 
 
 class PaddedNetwork:
-    def __init__(self, architecture: Architecture, weights: Mapping[str, Array], device: str) -> None:
+    def __init__(self, build: Callable[[Ops, Value], Value], device: str) -> None:
         self.ops = Recording(device)
-        embed(self.ops, self.ops.input, architecture, weights)
+        build(self.ops, self.ops.input)
 
     @torch.inference_mode()
     def __call__(self, batch: list[Array]) -> list[Array]:
