@@ -109,10 +109,27 @@ def kaldi_files():
     return {name.removeprefix("conf/"): (RELEASED / "ivector" / name).read_bytes() for name in names}
 
 
+NNET3 = {
+    "final.raw": b"""<Nnet3>
+input-node name=input dim=2
+component-node name=sums component=sums input=Append(Offset(input, -1), input)
+component-node name=stats component=stats input=sums
+output-node name=output input=stats objective=linear
+
+<NumComponents> 2
+<ComponentName> sums <StatisticsExtractionComponent> <InputPeriod> 1 <OutputPeriod> 1 </StatisticsExtractionComponent>
+<ComponentName> stats <StatisticsPoolingComponent> <InputPeriod> 1 <LeftContext> 0 <RightContext> 400
+<NumLogCountFeatures> 0 <OutputStddevs> F </StatisticsPoolingComponent>
+</Nnet3>""",
+    "mfcc.conf": b"--num-ceps=2",
+    "min_chunk_size": b"25",
+    "max_chunk_size": b"400",
+}
 WHISPER = transformers_files(model_type="whisper")
 # A fingerprint does not load the weights, so a few fixed bytes stand in for them.
 FINGERPRINTS = {
     "Kaldi's i-vectors": (kaldi_files(), {}, "9f7c4a23c96ba5f0108a7f17"),
+    "Kaldi's x-vectors": (NNET3, {}, "77da50d6a5624b2fe162962a"),
     "SpeechBrain's ECAPA": (speechbrain_files("ecapa"), {}, "b476525078300061efdf2e78"),
     "SpeechBrain's ECAPA, changed": (
         speechbrain_files("ecapa"),

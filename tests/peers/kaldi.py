@@ -30,10 +30,10 @@ def table(command, scratch):
     return dict(kaldiio.load_ark(f"{scratch}/out.ark"))
 
 
-def features(data, conf, vad_conf):
+def features(data, conf, vad_conf, compress="true"):
     return f"""
         compute-mfcc-feats --dither=0 --allow-downsample=true --config={conf} scp:{data}/wav.scp ark:- |
-            copy-feats --compress=true ark:- ark,scp:{data}/feats.ark,{data}/feats.scp
+            copy-feats --compress={compress} ark:- ark,scp:{data}/feats.ark,{data}/feats.scp
         compute-vad --config={vad_conf} scp:{data}/feats.scp ark,scp:{data}/vad.ark,{data}/vad.scp
     """
 
@@ -93,15 +93,15 @@ def train_full(data, model, feat_type, iterations=4):
     """
 
 
-def train_extractor(data, model, feat_type, dim, iterations):
+def train_extractor(data, model, feat_type, dim, iterations, use_weights="false", samples=3):
     """With `dim` None, go on from the final.ie that is there."""
     feats = inputs(data, feat_type)
-    start = f"ivector-extractor-init --ivector-dim={dim} --use-weights=false {model}/final.ubm {model}/final.ie"
+    start = f"ivector-extractor-init --ivector-dim={dim} --use-weights={use_weights} {model}/final.ubm {model}/final.ie"
     return f"""
         {start if dim else ""}
         {posteriors(f"{model}/final.ubm", feats)} > {model}/post
         for _ in $(seq {iterations}); do
-            ivector-extractor-acc-stats --num-threads=1 --compute-auxf=false --num-samples-for-weights=3 \\
+            ivector-extractor-acc-stats --num-threads=1 --compute-auxf=false --num-samples-for-weights={samples} \\
                 {model}/final.ie {feats} ark,s,cs:{model}/post {model}/acc
             ivector-extractor-est --num-threads=1 {model}/final.ie {model}/acc {model}/final.ie
         done

@@ -127,7 +127,8 @@ def make(folder, kind, width, *, shortest=25, longest=10000, reach=None):
         is_first = match.start() < text.index("</BatchNormComponent>")
         deviations = rng.uniform(0.4, 1, len(match[1].split())) * (6 if is_first else 1)
         means = deviations * rng.uniform(0.5, 1, len(deviations))
-        return f"<Count> 1000 <StatsMean> [ {' '.join(map(str, means))} ] <StatsVar> [ {' '.join(map(str, deviations**2))} ]"
+        mean, variance = (" ".join(map(str, values)) for values in (means, deviations**2))
+        return f"<Count> 1000 <StatsMean> [ {mean} ] <StatsVar> [ {variance} ]"
 
     (folder / "final.txt").write_text(
         re.sub(r"<Count> 0 <StatsMean> +\[(.*?)\]\s*<StatsVar> +\[.*?\]", statistics, text)
