@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
 # Writes a data directory for a folder of audio or a manifest. See --help.
 # shellcheck source=path.sh
-. "$(dirname -- "$0")/../path.sh" || exit 1
+. "$(dirname -- "$(readlink -f -- "$0")")/../path.sh" || exit 1
 exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step prepare_data "$@"

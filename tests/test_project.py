@@ -27,6 +27,15 @@ LAYERS = [
 ]
 
 
+NO_STEPS = {"run.pl", "queue.pl", "slurm.pl", "parse_options.sh", "stages.sh"}
+SCRIPTS = [
+    path
+    for folder in ("steps", "local", "utils", "sid", "lid")
+    for path in sorted((ROOT / folder).rglob("*.*"))
+    if path.name not in NO_STEPS
+]
+
+
 def rank(part):
     return next((index for index, layer in enumerate(LAYERS) if part in layer), len(LAYERS))
 
@@ -49,10 +58,11 @@ def test_imports_point_one_way():
 
 def test_steps_holds_entry_points_only_and_each_has_its_script():
     modules = {path.stem for path in ROOT.glob("src/voxstage/steps/*.py")} - {"__init__"}
-    scripts = [*ROOT.glob("steps/*.sh"), *ROOT.glob("local/*.sh"), *ROOT.glob("utils/*data*.sh")]
-    assert modules == {script.stem for script in scripts}
-    for script in scripts:
-        assert f"voxstage.cli.step {script.stem} " in script.read_text()
+    assert modules == {script.stem for script in SCRIPTS}
+    for script in SCRIPTS:
+        folder = script.relative_to(ROOT).parts[0]
+        name = (f"{folder}/" if folder in ("sid", "lid") else "") + script.name.removesuffix(".sh")
+        assert f"voxstage.cli.step {name} " in script.read_text()
     for path in ROOT.glob("src/voxstage/**/*.py"):
         assert "from voxstage.steps" not in path.read_text(), path
 
@@ -63,7 +73,7 @@ def test_run_sh_fits_three_screens():
 
 @pytest.mark.slow
 def test_every_script_has_help():
-    for script in [ROOT / "run.sh", *ROOT.glob("steps/*.sh"), *ROOT.glob("local/*.sh"), *ROOT.glob("utils/*data*.sh")]:
+    for script in [ROOT / "run.sh", *SCRIPTS]:
         result = subprocess.run([script, "--help"], capture_output=True, text=True, check=True)
         assert "--config" in result.stdout + result.stderr, script
 
@@ -85,6 +95,9 @@ def test_an_installed_wheel_runs_the_recipe(tmp_path):
     assert str(tmp_path) in call("env/bin/python", "-c", "import voxstage; print(voxstage.__file__)")
     call("env/bin/voxstage", "init", "recipe")
     assert (tmp_path / "recipe/run.sh").read_bytes() == (ROOT / "run.sh").read_bytes()
+    for script in SCRIPTS:
+        assert os.access(tmp_path / "recipe" / script.relative_to(ROOT), os.X_OK), script
+    assert "--p-target" in call("recipe/sid/compute_min_dcf.py", "--help")
     assert "EER" in call("recipe/run.sh", "--data", synthetic_folder(tmp_path / "audio"), "--extractor", "mfcc-stats")
     assert next(tmp_path.glob("recipe/exp/*/report.html"))
     assert not (tmp_path / "recipe/.venv").exists()

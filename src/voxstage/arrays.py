@@ -1,4 +1,4 @@
-"""The array type, and batching of streams."""
+"""The array type, convolution, and batching of streams."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +9,15 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 T = TypeVar("T")
+
+
+def convolve(first: Array, second: Array) -> Array:
+    """In full, by the FFT. scipy.signal would take a job most of a second to import."""
+    from scipy import fft
+
+    size = fft.next_fast_len(len(first) + len(second), real=True)
+    product: Array = fft.irfft(fft.rfft(first, size) * fft.rfft(second, size), size)
+    return product[: len(first) + len(second) - 1]
 
 
 def batches(items: Iterable[T], budget: float, cost: Callable[[T], float] = lambda _: 1) -> Iterator[list[T]]:

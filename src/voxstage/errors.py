@@ -39,4 +39,4 @@ def counted(count: int, singular: str, plural: str = "") -> str:
 
 def flag(name: str) -> str:
     """A parameter's name as the user types it."""
-    return "--" + name.replace("_", "-")
+    return ("-" if len(name) == 1 else "--") + name.replace("_", "-")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from voxstage.errors import VoxstageError, some
 
-PARTS = ("run.sh", "path.sh", "cmd.sh", "conf", "local", "steps", "utils", "data/README.md")
+PARTS = ("run.sh", "path.sh", "cmd.sh", "conf", "local", "steps", "sid", "lid", "utils", "data/README.md")
 
 
 def recipe_folder() -> Path:
@@ -23,14 +23,14 @@ def conf_file(path: Path) -> Path:
     return next(filter(Path.exists, choices), path)
 
 
-def copy_recipe(target: Path) -> None:
-    """Refuses to overwrite a file that the user has changed."""
+def copy_recipe(target: Path) -> list[Path]:
+    """Refuses to overwrite a file that the user has changed. Returns the files' names."""
     source = recipe_folder()
     files = [
         path.relative_to(source)
         for part in PARTS
         for path in [source / part, *(source / part).rglob("*")]
-        if path.is_file()
+        if path.is_file() and "__pycache__" not in path.parts
     ]
     if edited := [
         str(name)
@@ -38,7 +38,8 @@ def copy_recipe(target: Path) -> None:
         if (target / name).exists() and (target / name).read_bytes() != (source / name).read_bytes()
     ]:
         raise VoxstageError(
-            f"{target} already has other versions of {some(edited)}; move them away, or use a new folder"
+            f"{target} already has other versions of {some(edited)}; move them away, or use a new folder. "
+            "For one of Kaldi's recipes, use `voxstage link-egs`"
         )
     for name in files:
         if not (target / name).exists():
@@ -47,3 +48,4 @@ def copy_recipe(target: Path) -> None:
         if (target / name).read_bytes().startswith(b"#!"):
             (target / name).chmod(0o755)
     (target / ".python").write_text(sys.executable + "\n")
+    return files

@@ -13,9 +13,11 @@ from voxstage.recipe_files import copy_recipe
 # Each is imported only when it is called.
 COMMANDS = {
     "init": ("cli.main:init", "write the recipe into a folder"),
+    "link-egs": ("cli.egs:link_egs", "make one of Kaldi's recipe folders use these scripts"),
     "models": ("cli.models:models", "list the pretrained models that have a name"),
     "embed": ("cli.files:embed", "write one .npy file for each utterance"),
     "export": ("cli.models:export", "write an ECAPA or x-vector model as ONNX"),
+    "augment": ("cli.augment:augment", "write a recording at another speed, in a room or with noise"),
     "enroll": ("cli.voices:enroll", "add clips of a person to a store"),
     "speakers": ("cli.voices:speakers", "list the people in a store"),
     "forget": ("cli.voices:forget", "erase a person from a store"),

@@ -8,7 +8,8 @@ import argparse
 import dataclasses
 import inspect
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, NoReturn, Union, get_args, get_origin
@@ -109,19 +110,31 @@ def _build(function: Callable[..., Any], values: dict[str, Any]) -> Any:
     return function(**arguments)
 
 
-def call(function: Callable[..., Any], name: str, words: list[str]) -> Any:
+def _joined(words: list[str], options: Mapping[str, type]) -> Iterator[str]:
+    """A bare boolean gains its value, and a value such as -reverb is tied to its option."""
+    rest = words[::-1]
+    while rest:
+        word, following = rest.pop(), "".join(rest[-1:])
+        if options.get(word) is bool and following not in ("true", "false"):
+            yield f"{word}=true"
+        elif word in options and following.startswith("-") and not following.startswith("--"):
+            yield f"{word}={rest.pop()}"
+        else:
+            yield word
+
+
+def call(
+    function: Callable[..., Any], name: str, words: list[str], defaults: Mapping[str, object] | None = None
+) -> Any:
+    """`defaults` replace those of the options that the function has."""
     parser = _Parser(prog=name, description=inspect.getdoc(function), allow_abbrev=False)
-    leaves = list(_leaves(function))
+    leaves = [leaf.replace(default=(defaults or {}).get(leaf.name, leaf.default)) for leaf in _leaves(function)]
     for parameter in leaves:
         _declare(parser, parameter)
     parser.add_argument("--config", type=Path, metavar="PATH", help="name=value lines; the command line wins")
-    booleans = {flag(leaf.name) for leaf in leaves if get_args(leaf.annotation)[0] is bool}
-    front: list[str] = []
-    line: list[str] = []
-    for word, following in zip(words, [*words[1:], ""], strict=False):
-        if word == "--config" and following:
-            front += _config_words(Path(following))
-        line += [word, "true"] if word in booleans and following not in ("true", "false") else [word]
+    line = list(_joined(words, {flag(leaf.name): get_args(leaf.annotation)[0] for leaf in leaves}))
+    configs = [Path(path) for option, path in pairwise(words) if option == "--config" and path]
+    front = [word for path in configs for word in _config_words(path)]
     given = {word.partition("=")[0] for word in line}
     front = [word for word in front if word.partition("=")[0] not in given]  # also where an option may be repeated
     return _build(function, vars(parser.parse_intermixed_args(front + line)))

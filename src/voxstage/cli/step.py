@@ -1,4 +1,4 @@
-"""The program behind the scripts in steps/, utils/ and local/: `python -m voxstage.cli.step NAME ...`."""
+"""The program behind the recipe's scripts: `python -m voxstage.cli.step [sid/|lid/]NAME[.pl|.py] ...`."""
 
 import importlib
 import os
@@ -6,19 +6,29 @@ import sys
 
 from voxstage.jobs.shortcut import take_shortcut
 
+# A script in one of these folders is the step of its name, with these defaults for the options that it has.
+DEFAULTS: dict[str, dict[str, object]] = {
+    "sid": {"feat_type": "delta", "group_by": "spk"},
+    "lid": {"feat_type": "sdc", "group_by": "lang-or-none", "ivector_dim": 600},
+}
 
-def main(name: str, words: list[str]) -> None:
+
+def main(script: str, words: list[str]) -> None:
     from voxstage.cli.guard import follow_owner, run_guarded
     from voxstage.cli.signature import call
     from voxstage.errors import require
 
+    folder, name = os.path.split(script)
+    name, suffix = os.path.splitext(name)
+    title = script if suffix else f"{script}.sh"
+
     def run() -> None:
-        require(name.isidentifier(), "this script is from another version; see `voxstage init` and CHANGELOG.md")
+        require(suffix != ".sh", "this script is from another version; see `voxstage init` and CHANGELOG.md")
         follow_owner()
-        call(getattr(importlib.import_module(f"voxstage.steps.{name}"), name), f"{name}.sh", words)
+        call(getattr(importlib.import_module(f"voxstage.steps.{name}"), name), title, words, DEFAULTS.get(folder))
 
     # All is on disk by then, and taking the imported modules apart in order would add a tenth to a small rerun.
-    run_guarded(f"{name.removesuffix('.sh')}.sh", run, leave=os._exit)
+    run_guarded(title, run, leave=os._exit)
 
 
 if __name__ == "__main__" and not take_shortcut():

@@ -17,6 +17,7 @@ import soxr
 
 from voxstage.arrays import Array, batches
 from voxstage.corpus.decoding import Header, Sound, blocks, open_sound, stated_header
+from voxstage.corpus.mixes import Mix
 from voxstage.corpus.pipes import pipe_inputs
 from voxstage.errors import BadAudio, VoxstageError
 from voxstage.long_arrays import Series, collect
@@ -128,7 +129,7 @@ class AudioReader:
     def channels(self, audio: Audio) -> int:
         return int(self.open(audio).file.channels)
 
-    def read(self, audio: Audio, rate: int) -> tuple[Series, list[str]]:
+    def read(self, audio: Audio, rate: float) -> tuple[Series, list[str]]:
         """Float32 samples in [-1, 1], and remarks on what was done to them. Unless it is named, of channel 0."""
         sound = self.open(audio)
         try:
@@ -180,6 +181,11 @@ def _entry_bytes(archive: str, offset: int) -> int:
 
 
 def run_pipe(command: str, output: Path) -> Path:
+    if mix := Mix.parse(command):
+        from voxstage.corpus.mixing import render  # which reads its sounds through this module
+
+        render(mix, output)
+        return output
     with output.open("wb") as stream:
         # With pipefail, a failed decoder is not hidden by a filter after it.
         shell = ["bash", "-o", "pipefail", "-c", command]
@@ -202,7 +208,7 @@ def _span(audio: Audio, frames: int, rate: int) -> tuple[int, int]:
     return round(audio.start * rate), frames if audio.end < 0 else min(round(audio.end * rate), frames)
 
 
-def _read(sound: soundfile.SoundFile, audio: Audio, rate: int) -> Iterator[Array]:
+def _read(sound: soundfile.SoundFile, audio: Audio, rate: float) -> Iterator[Array]:
     first, last = _span(audio, sound.frames, sound.samplerate)
     if audio.channel.isdigit() and int(audio.channel) >= sound.channels:
         raise BadAudio(f"there is no channel {audio.channel}: the file has {sound.channels}, counted from 0")
@@ -229,7 +235,7 @@ def check_scale(samples: Array) -> None:
         raise BadAudio(f"the samples reach {peak:.0f}, but floats must lie in [-1, 1]; divide them by 32768")
 
 
-def _remarks(sound: soundfile.SoundFile, rate: int) -> list[str]:
+def _remarks(sound: soundfile.SoundFile, rate: float) -> list[str]:
     if sound.samplerate > rate:
         return [f"resampled from {sound.samplerate} to {rate} Hz"]
     if sound.samplerate < rate:

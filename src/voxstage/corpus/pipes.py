@@ -10,6 +10,8 @@ import re
 import shlex
 from typing import NamedTuple
 
+from voxstage.corpus.mixes import Mix
+
 AUDIO_PROGRAMS = {
     *("cat", "zcat", "gunzip", "gzip", "bzcat", "xzcat", "head", "tail", "dd", "tar", "unzip"),
     *("sox", "flac", "ffmpeg", "sph2pipe", "shorten", "lame", "mpg123", "opusdec", "oggdec", "faad"),
@@ -18,6 +20,7 @@ AUDIO_PROGRAMS = {
 STREAMS = re.compile(r"/dev/(null|stdin|stdout|stderr)")
 LISTS_OF_FILES = re.compile(r"^concat$|^@|\.(m3u8?|pls|txt|lst|ffconcat|cue|mpd)$", re.IGNORECASE)
 MAY_NAME_FILES = re.compile(r"[/$`{*?\[]")
+MIX_WORD = "<mix>"
 PLAIN_OPERATORS = {"|", "<", ">", ">&"}
 
 
@@ -45,6 +48,9 @@ def _expand(word: str) -> str:
 
 
 def _add_pipeline(command: str, folder: str, inputs: PipeInputs) -> None:
+    if mix := Mix.parse(command):
+        _add_mix(mix, inputs)
+        return
     lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     lexer.commenters = ""
@@ -63,6 +69,18 @@ def _add_pipeline(command: str, folder: str, inputs: PipeInputs) -> None:
             raise _Unknown
         else:
             _add_argument(word, folder, inputs)
+
+
+def _add_mix(mix: Mix, inputs: PipeInputs) -> None:
+    inputs.words.extend([MIX_WORD, mix.effects])
+    for entry in mix.sounds:
+        if entry.endswith("|"):
+            _add_pipeline(entry[:-1].strip(), "", inputs)
+        elif os.path.isfile(entry):
+            inputs.files.append(entry)
+        else:
+            raise _Unknown
+        inputs.words.append("<sound>")
 
 
 def _add_argument(word: str, folder: str, inputs: PipeInputs) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from voxstage.extractors.tdnn.networks import Architecture
 
 Precision = Literal["float32", "int8"]
+PrecisionOption = Annotated[Precision, "int8 is for ECAPA and Kaldi's x-vectors on a CPU, and is checked on your audio"]
 Vad = Literal["auto", "true", "false"]
 VadOption = Annotated[
     Vad, "auto drops long pauses and skips audio without speech; true is the energy VAD alone; false keeps every frame"
@@ -35,9 +36,7 @@ class CommonOptions:
     """Those of every family. One that has more declares them in a subclass."""
 
     device: Device = "auto"
-    precision: Annotated[
-        Precision, "int8 is for ECAPA and Kaldi's x-vectors on a CPU, and is checked on your audio"
-    ] = "float32"
+    precision: PrecisionOption = "float32"
     vad: VadOption = "auto"
     cmvn: Annotated[Cmvn, "mean normalisation of the features; auto does as the model was trained"] = "auto"
     trust: Annotated[bool, "let a model's files, such as SpeechBrain's hyperparameters, run code that they name"] = (

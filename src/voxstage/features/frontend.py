@@ -4,7 +4,7 @@ import dataclasses
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Annotated, Any, Literal, Protocol, Self
 
 import numpy as np
 
@@ -23,6 +23,7 @@ PARTS = {
     for part in (Fbank, Mfcc, EnergyVad, SlidingCmvn, Deltas, ShiftedDeltas, SpeechBrainFbank, Waveform)
 }
 CONF_FILES = {"mfcc.conf": Mfcc, "fbank.conf": Fbank}
+FeatType = Annotated[Literal["auto", "delta", "sdc"], "the model's kind of features; auto is whichever fits it"]
 
 
 class Analysis(Protocol):

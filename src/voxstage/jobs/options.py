@@ -110,5 +110,5 @@ def _users_launcher(program: str) -> str | None:
 
 def _is_shipped(script: Path) -> bool:
     lines = [line for line in script.read_bytes().splitlines() if line and not line.startswith(b"#")]
-    start = b'. "$(dirname -- "$0")/../path.sh" || exit 1'
+    start = b'. "$(dirname -- "$(readlink -f -- "$0")")/../path.sh" || exit 1'
     return lines == [start, f'exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.launcher {script.name} "$@"'.encode()]

@@ -1,4 +1,4 @@
-"""Kaldi's model files: `final.dubm`, `final.ubm`, `final.ie`, `plda`, and lone vectors and matrices.
+"""Kaldi's model files: `final.dubm`, `final.ubm`, `final.ie`, `plda`, logistic regressions, vectors and matrices.
 
 Binary and text are read; binary is written. C is the number of Gaussians, D the feature dimension and R the
 i-vector dimension.
@@ -47,7 +47,7 @@ class FullGmm:
 class TotalVariability:
     """Gaussian c of an utterance has the mean `loadings[c] @ w`, with the prior w ~ N(prior_offset * e0, I)."""
 
-    weights: Array  # (C,)
+    weights: Array  # (C,); or (C, R) if they depend on the i-vector, as softmax(weights @ w)
     loadings: Array  # (C, D, R), float32
     precisions: Array  # (C, D, D)
     prior_offset: float
@@ -60,6 +60,14 @@ class Plda:
     mean: Array
     transform: Array
     psi: Array
+
+
+@dataclass(frozen=True)
+class LogisticRegression:
+    """A class's posterior is the sum of its components' shares of one softmax."""
+
+    weights: Array  # (components, dim + 1), with the bias last
+    classes: Array  # (components,) numbers from 0
 
 
 @contextmanager
@@ -162,14 +170,16 @@ def _extractor_start(reader: Reader) -> tuple[Array, Array]:
     """The weights and the first Gaussian's loadings."""
     reader.expect("<IvectorExtractor>")
     reader.expect("<w>")
-    if reader.array().size:
-        raise reader.error("extractors trained with --use-weights true are not supported; train with false")
+    dependent = reader.array()
     reader.expect("<w_vec>")
-    weights = _shaped(reader, None)
+    fixed = reader.array()
+    weights = dependent if dependent.size else fixed
     reader.expect("<M>")
     if reader.integer() != len(weights):
         raise reader.error("the number of Gaussians differs from the number of weights (damaged?)")
     first = _shaped(reader, None, None)
+    if weights.shape[1:] not in ((), first.shape[1:]) or not np.isfinite(weights).all():
+        raise reader.error("the weights are not finite or do not fit the rest (damaged?)")
     if len(weights) * first.size > reader.size:
         raise reader.error("the file ends too soon (truncated?)")
     return weights, first
@@ -201,9 +211,10 @@ def write_extractor(path: Path, model: TotalVariability) -> None:
     with atomic(path) as stream:
         writer = Writer(stream)
         writer.token("<IvectorExtractor>", "<w>")
-        writer.array(np.zeros((0, 0)), "D")
+        is_dependent = model.weights.ndim == 2
+        writer.array(model.weights if is_dependent else np.zeros((0, 0)), "D")
         writer.token("<w_vec>")
-        writer.array(model.weights, "D")
+        writer.array(np.zeros(0) if is_dependent else model.weights, "D")
         writer.token("<M>")
         writer.integer(len(model.weights))
         for loading in model.loadings:
@@ -232,6 +243,34 @@ def write_plda(path: Path, model: Plda) -> None:
         for values in (model.mean, model.transform, model.psi):
             writer.array(values, "D")
         writer.token("</Plda>")
+
+
+def read_logistic_regression(path: Path) -> LogisticRegression:
+    with _reading(path) as reader:
+        reader.expect("<LogisticRegression>")
+        reader.expect("<weights>")
+        weights = reader.array().astype(np.float64)  # a class with the prior 0 has the bias -inf
+        reader.expect("<class>")
+        classes = np.array(reader.integers())
+        reader.expect("</LogisticRegression>")
+        if (
+            weights.ndim != 2
+            or len(classes) != len(weights)
+            or not (weights < np.inf).all()
+            or min(classes, default=-1) < 0
+        ):
+            raise reader.error("the weights are not finite or do not fit the classes (damaged?)")
+    return LogisticRegression(weights, classes)
+
+
+def write_logistic_regression(path: Path, model: LogisticRegression) -> None:
+    with atomic(path) as stream:
+        writer = Writer(stream)
+        writer.token("<LogisticRegression>", "<weights>")
+        writer.array(model.weights)
+        writer.token("<class>")
+        writer.integers(model.classes)
+        writer.token("</LogisticRegression>")
 
 
 def read_array(path: Path, *shape: int | None) -> Array:

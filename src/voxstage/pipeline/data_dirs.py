@@ -3,7 +3,7 @@
 import dataclasses
 import filecmp
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -83,35 +83,57 @@ def _register(data: Path, scps: Iterable[dict[str, str]]) -> None:
             Cache.find(data, root=root).register()
 
 
-def _install(data: Corpus | Tables, target: Path, *, own_tables: Iterable[str], superseded: Sequence[str]) -> None:
+def _install(
+    write: Callable[[Path], None], target: Path, *, own_tables: Iterable[str], superseded: Sequence[str]
+) -> None:
     with tempfile.TemporaryDirectory(prefix="voxstage-") as draft:
-        data.write(Path(draft))
+        write(Path(draft))
         whole = {*ALL_TABLES, *own_tables}
         install(Path(draft), target, what="the data directory", whole=whole, superseded=superseded)
 
 
 def write_corpus(corpus: Corpus, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
-    _install(corpus, target, own_tables=corpus.labels, superseded=TABLE_NAMES)
+    _install(corpus.write, target, own_tables=corpus.labels, superseded=TABLE_NAMES)
     for note in corpus.notes:
         say(f"  note: {note}")
     say(f"{target}: {describe(corpus)}")
 
 
-def write_derived(tables: Tables, target: Path, sources: Sequence[Path], *, back_up_old: bool = True) -> None:
-    """A part or a union of the sources, with what they record of their features."""
+def extra_names(option: str, tables: Tables) -> list[str]:
+    """The words of --extra-files, but for the tables that are carried anyway."""
+    names = [name for name in option.split() if name not in {*ALL_TABLES, *tables.content}]
+    require(not any("/" in name for name in names), "--extra-files takes names of files in the data directory")
+    return names
+
+
+def write_derived(
+    tables: Tables,
+    target: Path,
+    sources: Sequence[Path],
+    *,
+    files: Mapping[str, bytes] | None = None,
+    back_up_old: bool = True,
+) -> None:
+    """A part, a union or a copy of the sources, with what they record of their features. `files` are no tables."""
+
+    def write(folder: Path) -> None:
+        tables.write(folder)
+        for name, content in (files or {}).items():
+            (folder / name).write_bytes(content)
+
     require(all(target.resolve() != source.resolve() for source in sources), f"{target} is also the input")
     if back_up_old and target.exists():
-        _install(tables, target, own_tables=tables.content, superseded=ALL_TABLES)
+        _install(write, target, own_tables=[*tables.content, *(files or {})], superseded=ALL_TABLES)
     else:
-        tables.write(target)
+        write(target)
     _register(target, [tables.content.get(name, {}) for name in (FEATS, VAD)])
     origins = {_origin(source) for source in sources}
     if len(origins) == 1:
         origin = origins.pop()
-        if FEATS in tables.content or not origin.stored:
+        if tables.content.keys() & {FEATS, VAD} or not origin.stored:
             origin.write(target)
-    elif FEATS in tables.content:
+    elif tables.content.keys() & {FEATS, VAD}:
         front_ends = {origin.front_end for origin in origins}
         Origin(front_ends.pop() if len(front_ends) == 1 else FrontEnd(None)).write(target)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from voxstage.corpus.audio import Audio, run_pipe
 from voxstage.corpus.decoding import is_too_long
-from voxstage.corpus.pipes import pipe_inputs
+from voxstage.corpus.pipes import MIX_WORD, pipe_inputs
 from voxstage.errors import BadAudio
 from voxstage.jobs.cached_map import Computation, Context, Failure, Result, Worker, cached_map
 from voxstage.jobs.revisions import REVISIONS
@@ -175,6 +175,8 @@ class AudioContents:
             files = [self._files.get(os.path.abspath(name), gone) for name in inputs.files] if inputs else [gone]
             keys = [file.key for file in files]
             key = digest(inputs and inputs.words, keys)
+            if inputs and MIX_WORD in inputs.words:
+                key = digest(key, REVISIONS["effects"])
             self._pipes[audio.source] = Content(key, sum(file.stamp for file in files), tuple(keys))
         return self._pipes[audio.source]
 

@@ -46,6 +46,7 @@ class Training:
     device: Device = "auto"
     stage: Annotated[int, "without effect: training goes on from its last whole iteration"] = 0
     num_processes: Annotated[int, "without effect: raise --nj"] = 1
+    cleanup: Annotated[bool, "without effect: only the final model is kept"] = True
 
     def __post_init__(self) -> None:
         check_device(self.device)

@@ -1,9 +1,12 @@
 """What the steps that compute features have in common."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from voxstage.features.frontend import FrontEnd
+from voxstage.errors import require
+from voxstage.features.frontend import FrontEnd, find_conf
+from voxstage.features.spectra import Fbank
 from voxstage.jobs.options import Jobs
 from voxstage.jobs.records import MAX_STAMPS
 from voxstage.pipeline.features import FIT, FITS, Update, back_up_users_tables
@@ -15,7 +18,26 @@ from voxstage.speech.detection import Detection
 Data = Annotated[Path, "the data directory"]
 LogDir = Annotated[Path | None, "where the logs go; <data>/log if not given"]
 ArchiveDir = Annotated[Path | None, "where the archives go; as --cache"]
-WriteFrames = Annotated[bool, "without effect: utt2num_frames is always written"]
+
+
+@dataclass(frozen=True)
+class KaldiOptions:
+    write_utt2num_frames: Annotated[bool, "without effect: utt2num_frames is always written"] = True
+    write_utt2dur: Annotated[bool, "also write utt2dur"] = True
+    compress: Annotated[bool, "without effect: features are stored exactly"] = True
+
+
+def compute_features(
+    step: Step, analysis: Fbank, log_dir: Path | None, kaldi: KaldiOptions, audio: AudioOptions, jobs: Jobs
+) -> str:
+    """As Kaldi's make_mfcc.sh and make_fbank.sh do. Returns the summary."""
+    data = step.directory
+    for name in ("utt2warp", "spk2warp"):
+        step.reads(data / name)
+        require(not (data / name).exists(), f"{data / name} asks for VTLN, which is not supported; move it away")
+    log = (log_dir or data / "log") / f"{step.name}_{data.name}"
+    front_end = FrontEnd(analysis, find_conf(data).vad)
+    return compute_tables(step, front_end, (FEATS,), audio, jobs, log, write_utt2dur=kaldi.write_utt2dur)
 
 
 def compute_tables(
@@ -26,10 +48,12 @@ def compute_tables(
     jobs: Jobs,
     log: Path,
     detection: Detection = Detection.OFF,
+    *,
+    write_utt2dur: bool = False,
 ) -> str:
     """Into the step's folder, with the logs `<log>.N.log`. Returns the summary."""
     data = step.directory
-    update = Update(data, front_end, tables, options, step.edited_outputs(), detection)
+    update = Update(data, front_end, tables, options, step.edited_outputs(), detection, write_utt2dur)
     outcome, has_opaque_pipes = update.run(step.context(jobs, log.parent), log.name)
     step.recheck = has_opaque_pipes or bool(outcome.unreadable)
     step.wrote(*tables, editable=True)

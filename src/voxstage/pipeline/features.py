@@ -10,12 +10,14 @@ from voxstage.console import say
 from voxstage.corpus.datadir import TABLE_NAMES, Corpus, read_data_dir, read_locations
 from voxstage.errors import BadAudio, require
 from voxstage.features.frontend import FrontEnd
+from voxstage.features.spectra import Fbank
 from voxstage.jobs.cached_map import Computation, Context, Failure, Result, Results, Worker, cached_map
 from voxstage.jobs.journal import is_cached
 from voxstage.jobs.records import Probe, Reading
 from voxstage.kaldi.archives import encode_in_parts
 from voxstage.kaldi.tables import write_table
 from voxstage.keys import key_of
+from voxstage.pipeline.durations import write_seconds
 from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin, read_bad_list, recorded_front_end
 from voxstage.pipeline.outcome import AudioOptions, Outcome
 from voxstage.pipeline.provenance import by_archive, cached_keys
@@ -96,6 +98,7 @@ class Update:
     options: AudioOptions
     edited: Sequence[str]  # the tables that have changed since they were computed
     detection: Detection = Detection.OFF  # only for both tables at once
+    write_utt2dur: bool = False
 
     def run(self, context: Context, label: str) -> tuple[Outcome, bool]:
         """Also gives whether only running the data's pipes can show that they are up to date."""
@@ -141,6 +144,21 @@ class Update:
             outcomes[table].write_scp(self.data / table)
         if FEATS in self.tables:
             write_table(self.data / "utt2num_frames", {utt: entry.length for utt, entry in outcome.done.items()})
+        if self.write_utt2dur:
+            write_seconds(self.data / "utt2dur", self._seconds(sources, outcome))
+
+    def _seconds(self, sources: Sources, outcome: Outcome) -> dict[str, float]:
+        """What a header or a segment states, if it fits the frames. Else the frames tell, to half a frame shift."""
+        analysis = self.front_end.analysis
+        assert isinstance(analysis, Fbank)
+        shift = self.front_end.seconds(1)
+        overhang = analysis.size / analysis.rate - shift / 2 if analysis.snip_edges else 0
+        done = [source for source in sources.items if source.utt in outcome.done]
+        seconds = {}
+        for source, stated in zip(done, estimate_seconds(done), strict=True):
+            framed = outcome.done[source.utt].length * shift + overhang
+            seconds[source.utt] = stated if abs(stated - framed) <= shift else framed
+        return seconds
 
     def _retire_vad(self, sources: Sources) -> bool:
         """Voicing decisions must not outlive their features. Returns whether these change, and were backed up."""

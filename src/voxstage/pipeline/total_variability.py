@@ -97,6 +97,7 @@ class ExtractorTraining:
     # The posterior scale moves into the final precisions, where it has the same effect. The model then gives the same
     # vectors under anyone's default options, Kaldi's included.
     folds_scale: bool
+    use_weights: bool = False
 
     def train(self, speech: TrainingSet, ubm: Path, scratch: Path, result: Path) -> None:
         require(2 <= self.dim <= MAX_DIM, f"--ivector-dim must lie between 2 and {MAX_DIM}")
@@ -129,7 +130,9 @@ class ExtractorTraining:
         describe_model(result, self.front_end, pruning=dataclasses.asdict(pruning))
 
     def _initialise(self, ubm: Path, path: Path) -> None:
-        write_extractor(path, total_variability.initial_model(read_full_gmm(ubm), self.dim))
+        write_extractor(
+            path, total_variability.initial_model(read_full_gmm(ubm), self.dim, use_weights=self.use_weights)
+        )
 
     def _maximise(self, iteration: Iteration, shards: int) -> None:
         model = total_variability.update(read_extractor(iteration.model), iteration.sum_shards(shards))
@@ -151,6 +154,8 @@ def _expect(reading: FrameReading, iteration: Iteration, job: Job) -> None:
     def add(items: list[_Aligned], totals: Totals) -> None:
         if not totals:
             totals |= total_variability.empty_totals(subspace.count, subspace.features, subspace.dim)
+            if subspace.weights:
+                totals |= total_variability.empty_weight_totals(subspace.count, subspace.dim)
         total_variability.accumulate(subspace, with_posteriors(items), totals)
 
     iteration.accumulate(job, add)

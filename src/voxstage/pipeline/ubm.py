@@ -42,9 +42,12 @@ def describe_model(directory: Path, front_end: FrontEnd, **details: Any) -> None
         write_lines(directory / "delta_opts", [options])
 
 
-def inherited_front_end(model_dir: Path, input_dim: int, data: Path, width: int, apply_cmn: bool) -> FrontEnd:
+def inherited_front_end(
+    model_dir: Path, input_dim: int, data: Path, width: int, *, apply_cmn: bool, feat_type: str
+) -> FrontEnd:
     """That of the model that a training starts from. `width` is that of the data's features."""
-    front_end = model_front_end(model_dir, input_dim, width).overridden("auto", "auto" if apply_cmn else "none")
+    front_end = model_front_end(model_dir, input_dim, width, feat_type)
+    front_end = front_end.overridden("auto", "auto" if apply_cmn else "none")
     check_feature_options(data, front_end)
     wanted = input_dim // front_end.factor
     require(width * front_end.factor == input_dim, f"{data} has {width} features, but {model_dir} takes {wanted}")

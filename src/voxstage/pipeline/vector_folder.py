@@ -20,7 +20,7 @@ from voxstage.keys import digest
 from voxstage.pipeline.outcome import Outcome
 from voxstage.pipeline.provenance import VECTORS
 from voxstage.pipeline.recording import Step
-from voxstage.scoring.means import group_mean
+from voxstage.scoring.means import group_mean, plain_mean
 from voxstage.scoring.vectors import AUDIO_FILES, AUDIO_HASHES, MADE_BY, RECORDINGS, SKIPPED_SPEAKERS, MadeBy, find_scp
 
 TABLES = (
@@ -81,14 +81,17 @@ def mean_files(stem: str, group_by: str) -> list[str]:
     return [f"{group_by}_{stem}.scp", f"{group_by}_{stem}.ark", "num_utts.ark"]
 
 
-def write_means(scp: Path, labels: Mapping[str, str], group_by: str, *, text: bool = False) -> int:
+def write_means(
+    scp: Path, labels: Mapping[str, str], group_by: str, *, text: bool = False, normalise: bool = True
+) -> int:
     """For `d/x.scp`, write `d/<group_by>_x.scp` and `d/num_utts.ark`. Returns the number of groups."""
     locations = read_locations(scp)
     if unlabelled := [utt for utt in locations if utt not in labels]:
         raise VoxstageError(f"{scp} has utterances that utt2{group_by} lacks: {some(unlabelled)}")
     groups = invert({utt: labels[utt] for utt in locations})
+    mean_of = group_mean if normalise else plain_mean
     with Loader() as loader:
-        means = ((name, group_mean(loader.load(utt, locations[utt]) for utt in utts)) for name, utts in groups.items())
+        means = ((name, mean_of(loader.load(utt, locations[utt]) for utt in utts)) for name, utts in groups.items())
         payloads = ((name, encode(mean, text=text)) for name, mean in means)
         write_vectors(scp.with_name(f"{group_by}_{scp.name}"), payloads)
     write_table(scp.with_name("num_utts.ark"), {name: len(utts) for name, utts in groups.items()})

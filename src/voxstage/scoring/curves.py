@@ -33,8 +33,14 @@ class Curve(NamedTuple):
 
     def min_dcf(self, cost: Cost) -> float:
         """The lowest normalised detection cost."""
+        return float(self._costs(cost).min())
+
+    def min_dcf_threshold(self, cost: Cost) -> float:
+        return float(np.append(self.thresholds, np.inf)[self._costs(cost).argmin()])
+
+    def _costs(self, cost: Cost) -> Array:
         miss, false_alarm = cost.weights
-        return float((miss * self.misses + false_alarm * self.false_alarms).min())
+        return miss * self.misses + false_alarm * self.false_alarms
 
     def min_cllr(self) -> float:
         """Cllr after the best order-keeping calibration, by pool-adjacent-violators (Brümmer and du Preez, 2006)."""

@@ -6,7 +6,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from voxstage.arrays import Array
+from voxstage.arrays import Array, convolve
 
 TELEPHONE_RATE = 8000
 TELEPHONE_BAND = (300, 3400)
@@ -71,14 +71,10 @@ def room_response(rate: int, rt60: float, direct_to_reverberant: float, rng: np.
 
 def reverberate(samples: Array, response: Array) -> Array:
     """Aligned to the direct sound and at the same power, so that the clean audio's VAD decisions still hold."""
-    from scipy import fft
-
     if not response.any():
         return samples
     delay = int(np.abs(response).argmax())
-    size = fft.next_fast_len(len(samples) + len(response), real=True)
-    wet = fft.irfft(fft.rfft(samples, size) * fft.rfft(response, size), size)
-    return _as_loud_as(wet[delay : delay + len(samples)], samples)
+    return _as_loud_as(convolve(samples, response)[delay : delay + len(samples)], samples)
 
 
 def limit_band(samples: Array, rate: int, bandwidth: float) -> Array:

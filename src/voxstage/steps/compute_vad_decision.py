@@ -1,4 +1,4 @@
-"""steps/compute_vad_decision.sh"""
+"""steps/compute_vad_decision.sh, and those of sid/ and lid/"""
 
 from pathlib import Path
 from typing import Annotated

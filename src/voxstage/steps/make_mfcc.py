@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from voxstage.features.frontend import FrontEnd, find_conf
 from voxstage.features.spectra import Mfcc
 from voxstage.jobs.options import Jobs
-from voxstage.pipeline.feature_steps import ArchiveDir, Data, LogDir, WriteFrames, compute_tables
-from voxstage.pipeline.origin import FEATS
+from voxstage.pipeline.feature_steps import ArchiveDir, Data, KaldiOptions, LogDir, compute_features
 from voxstage.pipeline.outcome import AudioOptions
 from voxstage.pipeline.recording import Step, recorded
 
@@ -20,11 +18,9 @@ def make_mfcc(
     archive_dir: ArchiveDir = None,
     *,
     mfcc_config: Annotated[Path, "Kaldi's options for MFCCs"] = Path("conf/mfcc.conf"),
-    write_utt2num_frames: WriteFrames = True,
+    kaldi: KaldiOptions,
     jobs: Jobs,
     audio: AudioOptions,
 ) -> str:
     """Compute MFCCs into <data>/feats.scp."""
-    front_end = FrontEnd(step.read_options(mfcc_config, Mfcc()), find_conf(data).vad)
-    log = (log_dir or data / "log") / f"make_mfcc_{step.directory.name}"
-    return compute_tables(step, front_end, (FEATS,), audio, jobs, log)
+    return compute_features(step, step.read_options(mfcc_config, Mfcc()), log_dir, kaldi, audio, jobs)

@@ -1,4 +1,4 @@
-"""steps/train_diag_ubm.sh"""
+"""steps/train_diag_ubm.sh, and those of sid/ and lid/"""
 
 from functools import partial
 from typing import Annotated, Literal
@@ -34,6 +34,9 @@ def train_diag_ubm(
     num_gselect: Annotated[int, "without effect: every Gaussian is evaluated"] = 30,
     subsample: Subsample = None,
     min_gaussian_weight: MinWeight = 1e-4,
+    initial_gauss_proportion: Annotated[float, "without effect: the first round has half of the Gaussians"] = 0.5,
+    remove_low_count_gaussians: Annotated[bool, "without effect: train_full_ubm.sh can drop them"] = False,
+    parallel_opts: Annotated[str, "without effect: give --num-threads"] = "",
     training: Training,
 ) -> str:
     """Train a diagonal-covariance UBM, into <directory>/final.dubm."""

@@ -1,10 +1,11 @@
-"""steps/train_full_ubm.sh"""
+"""steps/train_full_ubm.sh, and those of sid/ and lid/"""
 
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from voxstage.errors import require
+from voxstage.features.frontend import FeatType
 from voxstage.kaldi.models import read_diag_gmm, read_full_gmm
 from voxstage.pipeline.em import Data, FitToData, Output, Training, TrainingSet
 from voxstage.pipeline.probes import SETTINGS
@@ -28,6 +29,7 @@ def train_full_ubm(
     directory: Output,
     *,
     fit_to_data: FitToData = False,
+    feat_type: FeatType = "auto",
     apply_cmn: Annotated[bool, "apply sliding CMN, unless the source is known to do without"] = True,
     num_iters: Annotated[int | None, f"iterations of EM; Kaldi's default is {KALDI_ITERATIONS}"] = None,
     num_gselect: Annotated[int, "Gaussians selected for each frame"] = 20,
@@ -44,7 +46,7 @@ def train_full_ubm(
     step.reads(source, probe=SETTINGS)
     gaussians, dim = (read_diag_gmm(initial) if is_diagonal else read_full_gmm(initial)).means.shape
     speech = TrainingSet.read(step, data, training)
-    front_end = inherited_front_end(source, dim, data, speech.width, apply_cmn)
+    front_end = inherited_front_end(source, dim, data, speech.width, apply_cmn=apply_cmn, feat_type=feat_type)
     size = speech.size(front_end, gaussians) if fit_to_data else None
     if subsample is None:
         subsample = size.subsample if size else KALDI_SUBSAMPLE

@@ -17,6 +17,7 @@ import numpy as np
 from voxstage.arrays import Array, batches
 from voxstage.extractors.ivector.alignment import BATCH_FRAMES, Aligner, Posteriors, runs
 from voxstage.extractors.ivector.engine import Engine, Tensor
+from voxstage.extractors.ivector.weights import WeightModel
 from voxstage.kaldi.models import TotalVariability
 from voxstage.long_arrays import Series, blocks
 
@@ -109,6 +110,7 @@ class Subspace:
         self.triangle = Triangle(self.dim)
         # Centring on the prior mean gives the i-vector less its offset, as Kaldi writes it, with no cancellation.
         self.means = engine.put(model.prior_offset * model.loadings[:, :, 0])
+        self.weights = WeightModel(model.weights, model.prior_offset, engine) if model.weights.ndim == 2 else None
         factors = np.linalg.cholesky(model.precisions).astype(np.float32)
         for loading, factor in zip(model.loadings, factors, strict=True):
             loading[:] = factor.T @ loading
@@ -123,10 +125,16 @@ class Subspace:
     def ivectors(self, batch: Batch) -> Array:
         """(utterances, R)."""
         linear = self.linear_terms(batch)
-        solved = [
-            self.engine.solve(matrices, linear[rows]) for rows, matrices in self.precisions(self.quadratic_terms(batch))
-        ]
+        systems = self.systems(batch, linear, self.quadratic_terms(batch))
+        solved = [self.engine.solve(matrices, linear[rows]) for rows, matrices in systems]
         return np.concatenate([self.engine.get(part) for part in solved])
+
+    def systems(self, batch: Batch, linear: Tensor, quadratic: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """The `precisions`. If the weights depend on the i-vector, they and their rows of `linear` gain its terms."""
+        for rows, matrices in self.precisions(quadratic):
+            if self.weights:
+                self.weights.add_terms(batch.counts[rows], matrices, linear[rows])
+            yield rows, matrices
 
     def linear_terms(self, batch: Batch) -> Tensor:
         result = self.engine.zeros(len(batch.counts), self.dim)

@@ -1,0 +1,5 @@
+#!/usr/bin/env bash
+# A diagonal UBM for speakers, on deltas. See --help.
+# shellcheck source=path.sh
+. "$(dirname -- "$(readlink -f -- "$0")")/../path.sh" || exit 1
+exec "$VOXSTAGE_PYTHON" -P -m voxstage.cli.step sid/train_diag_ubm "$@"

@@ -1,0 +1,19 @@
+"""utils/perturb_data_dir_speed.sh"""
+
+from typing import Annotated
+
+from voxstage.console import say
+from voxstage.corpus.copies import at_speed
+from voxstage.corpus.editing import Tables
+from voxstage.errors import counted
+from voxstage.pipeline.data_dirs import write_derived
+from voxstage.pipeline.noisy_copies import Source, Target
+
+
+def perturb_data_dir_speed(
+    factor: Annotated[float, "from 0.5 to 2; 0.9 is slower"], source: Source, target: Target
+) -> None:
+    """Copy a data directory at another speed and pitch, with sp<factor>- before all ids. No audio is stored."""
+    copy = at_speed(Tables.read_all(source), factor)
+    write_derived(copy, target, [source])
+    say(f"{target}: {counted(len(copy.utt2spk), 'utterance')}")

@@ -1,0 +1,24 @@
+"""utils/data/perturb_data_dir_speed_3way.sh"""
+
+from typing import Annotated
+
+from voxstage.console import say
+from voxstage.corpus.copies import FEATURES, at_speed, without
+from voxstage.corpus.editing import Tables, combine
+from voxstage.errors import counted
+from voxstage.pipeline.data_dirs import write_derived
+from voxstage.pipeline.noisy_copies import Source, Target
+
+
+def perturb_data_dir_speed_3way(
+    source: Source,
+    target: Target,
+    *,
+    always_include_prefix: Annotated[bool, "put sp1.0- before the ids of the originals"] = False,
+) -> None:
+    """Join a data directory with its copies at the speeds 0.9 and 1.1. No audio is stored."""
+    tables = Tables.read_all(source)
+    originals = at_speed(tables, 1.0) if always_include_prefix else without(tables, FEATURES)
+    whole, _ = combine([originals, at_speed(tables, 0.9), at_speed(tables, 1.1)])
+    write_derived(whole, target, [source])
+    say(f"{target}: {counted(len(whole.utt2spk), 'utterance')}")
