@@ -61,6 +61,31 @@ def test_kaldis_model_gives_kaldis_vectors_and_means(system, tmp_path):
     assert_same_vectors(vectors(tmp_path / "ivector.scp"), before)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("system", ["sdc"], indirect=True)
+def test_weights_that_depend_on_the_ivector(system, kaldi, tmp_path):
+    kind, data, plain, _ = system
+    model = shutil.copytree(plain, tmp_path / "model")
+    kaldi.run(kaldi.train_extractor(data, model, kind, 30, iterations=6, use_weights="true"))
+    kaldi.run(kaldi.extract(model, data, tmp_path / "wanted", kind))
+    run("lid/extract_ivectors.sh", "--nj", 1, model, data, tmp_path / "found")
+    assert_agree(tmp_path / "found", tmp_path / "wanted")
+    assert not list(tmp_path.glob("found/*_ivector.scp"))  # it has no languages to average
+
+    # One more iteration. Kaldi draws samples for the weights, so it gets many.
+    before = read_extractor(model / "final.ie")
+    frames = list(kaldi.table(f"copy-feats {kaldi.inputs(data, kind)} {{out}}", tmp_path).values())
+    aligned = Aligner(read_full_gmm(model / "final.ubm"), Pruning(), Engine()).align(frames)
+    totals = total_variability.empty_totals(*before.loadings.shape) | total_variability.empty_weight_totals(32, 30)
+    total_variability.accumulate(Subspace(read_extractor(model / "final.ie"), Engine()), aligned, totals)
+    ours = total_variability.update(read_extractor(model / "final.ie"), totals)
+    kaldi.run(kaldi.train_extractor(data, model, kind, None, iterations=1, samples=300))
+    theirs = read_extractor(model / "final.ie")
+    # The bases differ by a rotation, which these products do not see.
+    old, found, wanted = (each.weights @ each.weights.T for each in (before, ours, theirs))
+    assert np.linalg.norm(found - wanted) < 0.1 * np.linalg.norm(old - wanted)
+
+
 def test_text_models_and_other_pruning(system, kaldi, tmp_path):
     kind, data, model, _ = system
     shutil.copy(model / "delta_opts", tmp_path)
@@ -174,10 +199,3 @@ def test_one_iteration_of_each_em_equals_kaldis(system, kaldi, tmp_path):
         matrix = np.stack(list(vectors(folder / "ivector.scp").values()))
         grams.append(matrix @ matrix.T)
     assert np.abs(grams[0] - grams[1]).max() < 2e-3 * grams[1].max()
-
-
-def test_weight_projections_are_refused_by_name(system, kaldi, tmp_path):
-    _, data, model, _ = system
-    shutil.copy(model / "final.ubm", tmp_path)
-    kaldi.run(f"ivector-extractor-init --ivector-dim=10 --use-weights=true {model}/final.ubm {tmp_path}/final.ie")
-    assert "--use-weights true" in run("steps/extract_ivectors.sh", tmp_path, data, tmp_path / "out", status=1).text
