@@ -60,9 +60,9 @@ def test_steps_holds_entry_points_only_and_each_has_its_script():
     modules = {path.stem for path in ROOT.glob("src/voxstage/steps/*.py")} - {"__init__"}
     assert modules == {script.stem for script in SCRIPTS}
     for script in SCRIPTS:
-        folder = script.relative_to(ROOT).parts[0]
-        name = (f"{folder}/" if folder in ("sid", "lid") else "") + script.name.removesuffix(".sh")
-        assert f"voxstage.cli.step {name} " in script.read_text()
+        path = script.relative_to(ROOT)
+        name = str(path) if path.parts[0] in ("sid", "lid") else path.name
+        assert f"voxstage.cli.step {name.removesuffix('.sh')} " in script.read_text()
     for path in ROOT.glob("src/voxstage/**/*.py"):
         assert "from voxstage.steps" not in path.read_text(), path
 

@@ -117,8 +117,9 @@ def test_voxceleb_v1(kaldi, shared, egs):
         egs,
         f"""
         utils/combine_data.sh data/train data/first data/second
-        awk '{{print $1, "english"}}' data/train/utt2spk >data/train/utt2lang # it must change nothing
         {FEATURES}
+        awk '{{print $1, "english"}}' data/train/utt2spk >data/train/utt2lang # these two must change nothing
+        head -1 data/train/utt2lang >data/test/utt2lang
         sid/train_diag_ubm.sh --cmd "$train_cmd --mem 4G" --nj 1 --num-threads 1 --num-iters 1 --num-iters-init 6 \\
           data/train 16 exp/diag_ubm
         sid/train_full_ubm.sh --cmd "$train_cmd --mem 25G" --nj 1 --remove-low-count-gaussians false --num-iters 1 \\

@@ -80,7 +80,7 @@ def test_each_kind_gives_kaldis_vectors_at_every_length(kaldi, data, tmp_path, m
 def test_the_script_writes_kaldis_files(kaldi, plain, data, tmp_path):
     found, wanted = tmp_path / "found", tmp_path / "wanted"
     stray = shutil.copytree(data, tmp_path / "data")
-    data_dir(stray, utt2lang=[f"{utt} english" for utt in table(data / "utt2spk")])
+    data_dir(stray, utt2lang=[f"{utt} english" for utt in table(data / "utt2spk")][1:])
     script = "sid/nnet3/xvector/extract_xvectors.sh"
     words = (
         "--cmd",

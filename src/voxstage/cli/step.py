@@ -1,4 +1,4 @@
-"""The program behind the recipe's scripts: `python -m voxstage.cli.step [sid/|lid/]NAME[.pl|.py] ...`."""
+"""The program behind the recipe's scripts: `python -m voxstage.cli.step [FOLDER/]NAME[.pl|.py] ...`."""
 
 import importlib
 import os
@@ -18,8 +18,8 @@ def main(script: str, words: list[str]) -> None:
     from voxstage.cli.signature import call
     from voxstage.errors import require
 
-    folder, name = os.path.split(script)
-    name, suffix = os.path.splitext(name)
+    folder = script.partition("/")[0]
+    name, suffix = os.path.splitext(os.path.basename(script))
     title = script if suffix else f"{script}.sh"
 
     def run() -> None:

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -120,8 +121,11 @@ def is_data_dir(path: Path) -> bool:
     return any((path / name).is_file() for name in ("wav.scp", "feats.scp"))
 
 
-def read_data_dir(directory: Path, *, features: bool = True) -> Corpus:
-    """Read and cross-check the tables. Paths become absolute. feats.scp and vad.scp may lack utterances."""
+def read_data_dir(directory: Path, *, features: bool = True, needs_languages: bool = True) -> Corpus:
+    """Read and cross-check the tables. Paths become absolute. feats.scp and vad.scp may lack utterances.
+
+    Without `needs_languages`, a utt2lang that does not fit is left out, and is no error.
+    """
     if not is_data_dir(directory):
         raise VoxstageError(f"{directory} is not a data directory: it has neither wav.scp nor feats.scp")
     corpus = Corpus({})
@@ -142,8 +146,10 @@ def read_data_dir(directory: Path, *, features: bool = True) -> Corpus:
     corpus.utt2spk = read_speakers(directory) or {utt: utt for utt in utts}
     check_keys(directory, name, utts, "utt2spk", corpus.utt2spk, allow_fewer=name == "feats.scp")
     if (directory / "utt2lang").exists():
-        corpus.utt2lang = read_table(directory / "utt2lang", "<utt> <language>")
-        check_keys(directory, "utt2lang", corpus.utt2lang, "utt2spk", corpus.utt2spk)
+        with nullcontext() if needs_languages else suppress(VoxstageError):
+            languages = read_table(directory / "utt2lang", "<utt> <language>")
+            check_keys(directory, "utt2lang", languages, "utt2spk", corpus.utt2spk)
+            corpus.utt2lang = languages
     check_keys(directory, "feats.scp", corpus.feats, "utt2spk", corpus.utt2spk, allow_fewer=True)
     for name, form in PARTIAL_TABLES.items():
         if (directory / name).exists():

@@ -67,7 +67,7 @@ class TrainingSet:
     def read(cls, step: Step, data: Path, training: Training) -> Self:
         context = step.context(training.jobs.sharing(training.device))
         step.reads(data, probe=SETTINGS)
-        corpus = read_data_dir(data)
+        corpus = read_data_dir(data, needs_languages=False)
         stored = stored_sources(data, corpus, context)
         step.reads(data, probe=STORED, reading=stored.reading)
         step.recheck = stored.has_opaque_pipes

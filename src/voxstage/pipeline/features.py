@@ -103,7 +103,7 @@ class Update:
     def run(self, context: Context, label: str) -> tuple[Outcome, bool]:
         """Also gives whether only running the data's pipes can show that they are up to date."""
         origin = Origin(self.front_end, self.options.channel, self.tables, detection=self.detection)
-        corpus = read_data_dir(self.data, features=FEATS not in self.tables)
+        corpus = read_data_dir(self.data, features=FEATS not in self.tables, needs_languages=False)
         sources = wanted_sources(self.data, corpus, origin, self.tables, context)
         earlier = _earlier_failures(self.data, corpus) if FEATS not in self.tables else {}
         del corpus  # of a million utterances
@@ -229,7 +229,9 @@ def _read_fit(data: Path, names: str, context: Context) -> Reading:
         return Reading(FITS if origin else "unknown")
     tables = names.split()
     bad = read_bad_list(data)
-    sources = wanted_sources(data, read_data_dir(data, features=FEATS not in tables), origin, tables, context).items
+    corpus = read_data_dir(data, features=FEATS not in tables, needs_languages=False)
+    sources = wanted_sources(data, corpus, origin, tables, context).items
+    del corpus
     for table in tables:  # one at a time, since each may list a million utterances
         if misfit := _first_misfit(data / table, sources, bad):
             return Reading(misfit)

@@ -51,9 +51,9 @@ class StagedExtraction:
     jobs: Jobs
 
     @classmethod
-    def of(cls, step: Step, data: Path, jobs: Jobs) -> Self:
+    def of(cls, step: Step, data: Path, jobs: Jobs, *, needs_languages: bool = False) -> Self:
         check_output_folder(step.directory)
-        corpus = read_data_dir(data)
+        corpus = read_data_dir(data, needs_languages=needs_languages)
         step.reads_labels(data, corpus)
         sources = stored_sources(data, corpus, step.context(jobs))
         step.reads(data, probe=STORED, reading=sources.reading)

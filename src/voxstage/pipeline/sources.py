@@ -186,7 +186,7 @@ def _read_audio(data: Path, channel: str, context: Context) -> Reading:
 
 
 def _read_stored(data: Path, option: str, context: Context) -> Reading:
-    return stored_sources(data, read_data_dir(data), context).reading
+    return stored_sources(data, read_data_dir(data, needs_languages=False), context).reading
 
 
 AUDIO = Probe("audio", "the audio of {}", _read_audio)  # its option is the channel

@@ -35,7 +35,7 @@ def extract_ivectors(
     audio: AudioOptions,
 ) -> str:
     """Extract i-vectors into ivector.scp, and average them into spk_ivector.scp or lang_ivector.scp."""
-    extraction = StagedExtraction.of(step, data, jobs)
+    extraction = StagedExtraction.of(step, data, jobs, needs_languages=group_by != "spk")
     groups: str | None = "spk"
     if group_by != "spk" and extraction.corpus.utt2lang:
         groups = "lang"
