@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import fftconvolve
 
-from tests.support import write_audio
+from tests.support import run, write_audio
 from voxstage.corpus.audio import Audio, AudioReader
 from voxstage.corpus.mixes import Mix, Noise
 from voxstage.corpus.pipes import pipe_inputs
@@ -89,6 +89,7 @@ def test_the_entry_is_a_command_that_a_shell_can_run_whatever_the_files_are_call
     )
     np.testing.assert_array_equal(soundfile.read(io.BytesIO(result.stdout))[0], samples_of(mix))
     assert pipe_inputs(mix.command).files == [speech, room, odd, room]
+    assert "--pipes true" in run("voxstage", "augment", "touch x |", cwd=tmp_path, status=1).text
     assert not (tmp_path / "x").exists()
 
 

@@ -264,3 +264,8 @@ def test_lre07_v1_without_vtln(kaldi, shared, egs):
     error = re.search(r"%WER (\S+) .* on the test data", printed)[1]
     assert error == wanted.split()[1]
     assert float(error) < 60  # chance has 83
+
+    words = "exp/ivectors_train/logistic_regression_rebalanced", "local/general_lr_closed_set_langs.txt"
+    assert error in run("lid/eval_logistic_regression.sh", *words, "exp/ivectors_lre07", cwd=egs).stdout
+    run("lid/extract_ivectors.sh", "--min-post", 0.2, "--nj", 1, "exp/extractor", "data/lre07", "other", cwd=egs)
+    assert "one extractor" in run("lid/eval_logistic_regression.sh", *words, "other", cwd=egs, status=1).text

@@ -60,6 +60,8 @@ class Mix:
         if self.rir and not self.shift_output:
             words.append("--shift-output=false")
         words += [f"--noise={noise.level}:{noise.entry}" for noise in self.noises]
+        if self.has_pipes:
+            words.append("--pipes=true")
         return PROGRAM + shlex.join(words)
 
     @property
@@ -69,6 +71,10 @@ class Mix:
     @property
     def sounds(self) -> list[str]:
         return [self.audio, *filter(None, [self.rir]), *(noise.entry for noise in self.noises)]
+
+    @property
+    def has_pipes(self) -> bool:
+        return any(entry.endswith("|") for entry in self.sounds)
 
     @property
     def effects(self) -> str:

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
 
 from voxstage.backups import back_up, files_under, install
 from voxstage.console import say
@@ -24,6 +25,8 @@ from voxstage.pipeline.sources import Source, estimate_seconds
 from voxstage.pipeline.trained import drafted
 
 ALL_TABLES = (*TABLES, "spk2utt")
+WithAudio = Annotated[Path, "a data directory with audio"]
+Target = Annotated[Path, "the data directory to write"]
 
 
 def describe(corpus: Corpus) -> str:

@@ -9,14 +9,16 @@ import numpy as np
 
 from voxstage.arrays import Array
 from voxstage.errors import VoxstageError, counted, require, some
-from voxstage.files import write_lines
+from voxstage.files import read_versioned, write_json, write_lines
 from voxstage.kaldi import filters
 from voxstage.kaldi.archives import encode, write_archive
 from voxstage.kaldi.models import LogisticRegression
+from voxstage.keys import content_digest
 from voxstage.scoring.means import normalise_length
 from voxstage.scoring.mixture_logistic import log_posteriors
 from voxstage.scoring.vectors import Vectors
 
+CARD, VERSION = "logistic_regression.json", 1
 POSTERIORS, OUTPUT = "posteriors", "output"
 Languages = Annotated[Path, "lines of a language and its number, from 0"]
 ApplyLog = Annotated[bool, "write the logarithms of the posteriors"]
@@ -51,6 +53,18 @@ def prior_scales(languages: list[str], train: Iterable[str], test: Iterable[str]
 
 def write_priors(path: Path, scales: Array) -> None:
     write_lines(path, [encode(scales, text=True).decode().rstrip()])
+
+
+def write_card(folder: Path, models: Iterable[str], fingerprint: str) -> None:
+    """Kaldi's format has no room for the extractor that a model was trained for."""
+    extractors = {content_digest(folder / name): fingerprint for name in models}
+    write_json(folder / CARD, {"version": VERSION, "extractors": extractors})
+
+
+def trained_for(model: Path) -> str:
+    """The extractor's fingerprint; empty if it is not known."""
+    card = model.with_name(CARD)
+    return str(read_versioned(card, VERSION)["extractors"].get(content_digest(model), "")) if card.exists() else ""
 
 
 def classify(model: LogisticRegression, languages: list[str], vectors: Vectors, *, apply_log: bool) -> dict[str, str]:

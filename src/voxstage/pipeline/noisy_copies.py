@@ -2,14 +2,11 @@
 
 import random
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated
 
 from voxstage.corpus.mixes import MAX_SNR
 from voxstage.errors import VoxstageError
 
-Source = Annotated[Path, "a data directory with audio"]
-Target = Annotated[Path, "the data directory to write"]
 Seed = Annotated[int, "what is drawn for a recording depends on this and on its id alone"]
 
 

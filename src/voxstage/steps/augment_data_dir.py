@@ -11,15 +11,15 @@ from voxstage.corpus.mixes import Mix, Noise
 from voxstage.corpus.sources import read_corpus
 from voxstage.errors import counted, require
 from voxstage.jobs.options import Jobs
-from voxstage.pipeline.data_dirs import write_derived
+from voxstage.pipeline.data_dirs import Target, WithAudio, write_derived
 from voxstage.pipeline.durations import recording_seconds
-from voxstage.pipeline.noisy_copies import Seed, Source, Target, choices, generator, snrs
+from voxstage.pipeline.noisy_copies import Seed, choices, generator, snrs
 
 MAX_BACKGROUNDS = 100
 
 
 def augment_data_dir(
-    source: Source,
+    source: WithAudio,
     target: Target,
     *,
     bg_noise_dir: Annotated[

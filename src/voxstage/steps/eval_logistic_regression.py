@@ -5,6 +5,7 @@ from typing import Annotated
 
 from voxstage.kaldi.models import read_logistic_regression
 from voxstage.pipeline.language_posteriors import (
+    CARD,
     OUTPUT,
     POSTERIORS,
     ApplyLog,
@@ -13,10 +14,11 @@ from voxstage.pipeline.language_posteriors import (
     error_rate,
     read_labels,
     read_languages,
+    trained_for,
 )
 from voxstage.pipeline.recording import Step, recorded
 from voxstage.pipeline.vector_folder import watch_vectors
-from voxstage.scoring.vectors import MADE_BY, MadeBy, Vectors, check_same_model
+from voxstage.scoring.vectors import Vectors, check_same_model
 
 
 @recorded("directory", prints=True)
@@ -29,11 +31,11 @@ def eval_logistic_regression(
     apply_log: ApplyLog = True,
 ) -> str:
     """Apply a trained logistic regression, into <directory>/posteriors and <directory>/output."""
-    for path in (model, languages, model.with_name(MADE_BY)):
+    for path in (model, languages, model.with_name(CARD)):
         step.reads(path)
     watch_vectors(step, directory)
     vectors = Vectors.read(directory)
-    check_same_model(MadeBy.read(model.parent).fingerprint, vectors.made_by.fingerprint)
+    check_same_model(trained_for(model), vectors.made_by.fingerprint)
     chosen = classify(read_logistic_regression(model), read_languages(languages), vectors, apply_log=apply_log)
     step.wrote(POSTERIORS, OUTPUT)
     return (

@@ -6,12 +6,11 @@ from voxstage.console import say
 from voxstage.corpus.copies import at_speed
 from voxstage.corpus.editing import Tables
 from voxstage.errors import counted
-from voxstage.pipeline.data_dirs import write_derived
-from voxstage.pipeline.noisy_copies import Source, Target
+from voxstage.pipeline.data_dirs import Target, WithAudio, write_derived
 
 
 def perturb_data_dir_speed(
-    factor: Annotated[float, "from 0.5 to 2; 0.9 is slower"], source: Source, target: Target
+    factor: Annotated[float, "from 0.5 to 2; 0.9 is slower"], source: WithAudio, target: Target
 ) -> None:
     """Copy a data directory at another speed and pitch, with sp<factor>- before all ids. No audio is stored."""
     copy = at_speed(Tables.read_all(source), factor)

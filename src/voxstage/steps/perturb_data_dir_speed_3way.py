@@ -6,12 +6,11 @@ from voxstage.console import say
 from voxstage.corpus.copies import FEATURES, at_speed, without
 from voxstage.corpus.editing import Tables, combine
 from voxstage.errors import counted
-from voxstage.pipeline.data_dirs import write_derived
-from voxstage.pipeline.noisy_copies import Source, Target
+from voxstage.pipeline.data_dirs import Target, WithAudio, write_derived
 
 
 def perturb_data_dir_speed_3way(
-    source: Source,
+    source: WithAudio,
     target: Target,
     *,
     always_include_prefix: Annotated[bool, "put sp1.0- before the ids of the originals"] = False,

@@ -13,9 +13,9 @@ from voxstage.corpus.mixes import Mix, Noise
 from voxstage.corpus.rooms import Pool, read_sets
 from voxstage.errors import counted, require
 from voxstage.jobs.options import Jobs
-from voxstage.pipeline.data_dirs import write_derived
+from voxstage.pipeline.data_dirs import Target, WithAudio, write_derived
 from voxstage.pipeline.durations import recording_seconds
-from voxstage.pipeline.noisy_copies import Seed, Source, Target, generator, snrs
+from voxstage.pipeline.noisy_copies import Seed, generator, snrs
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class _Rooms:
 
 
 def reverberate_data_dir(
-    source: Source,
+    source: WithAudio,
     target: Target,
     *,
     options: RoomOptions,

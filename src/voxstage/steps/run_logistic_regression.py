@@ -19,6 +19,7 @@ from voxstage.pipeline.language_posteriors import (
     prior_scales,
     read_labels,
     read_languages,
+    write_card,
     write_priors,
 )
 from voxstage.pipeline.recording import Step, recorded
@@ -67,6 +68,7 @@ def run_logistic_regression(
     with drafted(step) as draft:
         write_logistic_regression(draft / "logistic_regression", model)
         write_logistic_regression(draft / "logistic_regression_rebalanced", rebalanced)
+        write_card(draft, files_under(draft), train.made_by.fingerprint)
         write_priors(draft / "priors.vec", scales)
         written = files_under(draft)
         install(draft, model_dir, what="the logistic regression", whole=written)

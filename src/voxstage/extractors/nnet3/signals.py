@@ -56,14 +56,15 @@ class Signal:
     def dim(self) -> int:
         return len(self.scale)
 
-    def _replaced(self, raw: Operation, dim: int) -> "Signal":
+    def with_values(self, raw: Operation, dim: int) -> "Signal":
+        """Another signal over the same frames."""
         return dataclasses.replace(Signal.plain(raw, dim), left=self.left, right=self.right, is_pooled=self.is_pooled)
 
-    def _scaled_raw(self) -> Operation:
+    def scaled_raw(self) -> Operation:
         return self.raw if (self.scale == 1).all() else self.raw.then(lambda ops, x: x * self.scale)
 
     def value(self) -> Operation:
-        scaled = self._scaled_raw()
+        scaled = self.scaled_raw()
         return scaled.then(lambda ops, x: x + self.shift) if self.shift.any() else scaled
 
     def rescaled(self, scale: Array | float, shift: Array | float = 0.0) -> "Signal":
@@ -92,10 +93,10 @@ class Signal:
             folded[np.abs(folded) < 1e-20] = 0  # denormal numbers, which dead channels have, are very slow
             return ops.linear(x, folded.T, constant if constant.any() else None, heavy=heavy)
 
-        return self._replaced(self.raw.then(product), len(weight))
+        return self.with_values(self.raw.then(product), len(weight))
 
     def rectified(self) -> "Signal":
-        return self._replaced(self.value().then(lambda ops, x: ops.apply("Relu", x)), self.dim)
+        return self.with_values(self.value().then(lambda ops, x: ops.apply("Relu", x)), self.dim)
 
     def normalised(self) -> "Signal":
         """Each frame to a root mean square of 1."""
@@ -104,7 +105,7 @@ class Signal:
         def normalise(ops: Ops, x: Value) -> Value:
             return ops.divide(x, ops.apply("Sqrt", ops.floor(ops.linear(x * x, averaging, None), 2.0**-66)))
 
-        return self._replaced(self.value().then(normalise), self.dim)
+        return self.with_values(self.value().then(normalise), self.dim)
 
     def pooled(self, variance_floor: float | None) -> "Signal":
         """The mean over time and, given a floor, the deviation."""
@@ -146,5 +147,5 @@ def appended(signals: Sequence[Signal]) -> Signal:
 def summed(signals: Sequence[Signal]) -> Signal:
     parts = _aligned(signals)
     require(len({part.dim for part in parts}) == 1, "the terms of a Sum differ in dimension")
-    raw = Operation(lambda ops, *values: reduce(add, values), tuple(part._scaled_raw() for part in parts))
-    return parts[0]._replaced(raw, parts[0].dim).rescaled(1.0, sum(part.shift for part in parts))
+    raw = Operation(lambda ops, *values: reduce(add, values), tuple(part.scaled_raw() for part in parts))
+    return parts[0].with_values(raw, parts[0].dim).rescaled(1.0, sum(part.shift for part in parts))
