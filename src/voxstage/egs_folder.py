@@ -13,7 +13,8 @@ from voxstage.recipe_files import copy_recipe
 COPY = ".voxstage"
 ASIDE = ".kaldi"  # the suffix of what has made room
 FOLDERS = ("steps", "utils", "sid", "lid")
-LOCAL = Path("local/split_long_utts.sh")
+LOCAL = Path("local/split_long_utts.sh")  # no reason to open up a linked local/ that lacks it
+STAGES = Path("utils/stages.sh")  # only our run.sh uses it
 # A site has set up its own launchers, and Kaldi's steps/train_diag_ubm.sh is for speech recognition.
 NEVER_IN_PLACE_OF_KALDIS = {
     *(Path("utils", name) for name in ("run.pl", "queue.pl", "slurm.pl", "parse_options.sh")),
@@ -39,18 +40,18 @@ def _link(path: Path, target: Path) -> None:
 class EgsFolder:
     def __init__(self, root: Path) -> None:
         require((root / "path.sh").is_file(), f"{root} has no path.sh, so it is not one of Kaldi's recipes")
-        is_ours = (
-            (root / "utils/stages.sh").is_file() and not (root / COPY).exists() and not (root / "utils").is_symlink()
-        )
+        is_ours = (root / STAGES).is_file() and not (root / COPY).exists() and not (root / "utils").is_symlink()
         require(not is_ours, f"{root} is a voxstage recipe already")
         self.root = root.resolve()
 
     def link(self, *, replace_own: bool) -> Changes:
         """`replace_own` sets files aside too, and not only links."""
         changes = Changes()
-        for name in copy_recipe(self.root / COPY):
-            if (name.parts[0] in FOLDERS and name.name != "stages.sh") or name == LOCAL:
-                self._place(name, changes, replace_own=replace_own)
+        names = [name for name in copy_recipe(self.root / COPY) if name.parts[0] in FOLDERS and name != STAGES]
+        if (self.root / LOCAL).exists() or not (self.root / LOCAL.parent).is_symlink():
+            names.append(LOCAL)
+        for name in names:
+            self._place(name, changes, replace_own=replace_own)
         return changes
 
     def _place(self, name: Path, changes: Changes, *, replace_own: bool) -> None:

@@ -14,6 +14,8 @@ from voxstage.corpus.editing import validate
 from voxstage.corpus.mixes import Mix
 from voxstage.corpus.synthetic import RATE, utterance
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def whole(tmp_path):

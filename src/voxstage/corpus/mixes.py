@@ -5,6 +5,7 @@ Any program that reads a wav.scp can run it. voxstage itself knows it, and spare
 
 import shlex
 from dataclasses import dataclass
+from functools import lru_cache
 from math import isfinite
 from typing import NamedTuple, Self
 
@@ -82,6 +83,7 @@ class Mix:
         return repr((self.speed, bool(self.rir), self.shift_output, [noise.level for noise in self.noises]))
 
     @classmethod
+    @lru_cache(8)  # each segment asks, and a long recording has a long command
     def parse(cls, command: str) -> Self | None:
         """None unless it is just as `command` writes it. Any other is left to the shell."""
         if not command.startswith(PROGRAM):
