@@ -26,9 +26,6 @@ class Pool:
         self.sounds = [sound for sound in sounds if sound.probability > 0]
         self._totals = list(accumulate(sound.probability for sound in self.sounds))
 
-    def __bool__(self) -> bool:
-        return bool(self.sounds)
-
     def draw(self, rng: random.Random) -> Sound:
         return rng.choices(self.sounds, cum_weights=self._totals)[0]
 

@@ -2,10 +2,11 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, NamedTuple
 
-from voxstage.errors import VoxstageError, require
+from voxstage.console import say
+from voxstage.errors import VoxstageError, counted, require, some
 from voxstage.names import as_id
 
 FIELD = re.compile(r"[^ \t\n\r\f\v]+")  # as for Kaldi, other spaces are part of a word
@@ -76,19 +77,29 @@ def _field_range(text: str) -> slice:
     return slice(int(first or 1) - 1, int(last) if last else None)
 
 
-def map_fields(source: str, fields: str, replace: Callable[[str], str | None], table: str) -> None:
-    """Write the lines with these fields replaced. A word for which `replace` has None is not in the file `table`."""
+def map_fields(
+    source: str, fields: str, replacements: Mapping[str, str], table: str, fallback: Callable[[str], str] | None = None
+) -> None:
+    """Write the lines with these fields replaced. Without a `fallback`, a word that `table` lacks is an error."""
     chosen = _field_range(fields)
+    unknown = set()
 
     def mapped(line: Line) -> str:
         words = line.fields
         for place in range(len(words))[chosen]:
-            if (new := replace(words[place])) is None:
-                raise line.error(f"{words[place]} is not in {table}")
+            word = words[place]
+            new = replacements.get(as_key(word))
+            if new is None:
+                if fallback is None:
+                    raise line.error(f"{word} is not in {table}")
+                unknown.add(word)
+                new = fallback(word)
             words[place] = new
         return " ".join(filter(None, words))
 
     write(map(mapped, read(source, blank=True)))
+    if unknown:
+        say(f"note: {table} lacks {counted(len(unknown), 'word')}: {some(sorted(unknown))}")
 
 
 def without_dialect(language: str) -> str:

@@ -141,6 +141,11 @@ def write_derived(
         Origin(front_ends.pop() if len(front_ends) == 1 else FrontEnd(None)).write(target)
 
 
+def write_copy(tables: Tables, target: Path, source: Path, files: Mapping[str, bytes] | None = None) -> None:
+    write_derived(tables, target, [source], files=files)
+    say(f"{target}: {counted(len(tables.utt2spk), 'utterance')}")
+
+
 def _origin(data: Path) -> Origin:
     front_end = recorded_front_end(data)
     return dataclasses.replace(Origin.read(data) or Origin(front_end), front_end=front_end)

@@ -29,18 +29,11 @@ class LogisticOptions:
         require(self.normalizer >= 0, "--normalizer must not be negative")
 
 
-def _with_ones(vectors: Array) -> Array:
-    return np.column_stack([vectors, np.ones(len(vectors))])
-
-
-def _log_softmax(logits: Array) -> Array:
-    shifted = logits - logits.max(1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
-
-
 def log_posteriors(model: LogisticRegression, vectors: Array) -> Array:
     """(vectors, classes)."""
-    shares = _log_softmax(vectors @ model.weights[:, :-1].T + model.weights[:, -1])
+    from scipy.special import log_softmax
+
+    shares = log_softmax(vectors @ model.weights[:, :-1].T + model.weights[:, -1], axis=1)
     members = (model.classes == number for number in range(model.classes.max() + 1))
     return np.column_stack([np.logaddexp.reduce(shares[:, own], axis=1) for own in members])
 
@@ -54,7 +47,7 @@ def with_scaled_priors(model: LogisticRegression, scales: Array) -> LogisticRegr
 
 def fit_logistic(vectors: Array, labels: Array, options: LogisticOptions) -> LogisticRegression:
     """`labels` has every number from 0 to its highest."""
-    inputs = _with_ones(vectors)
+    inputs = np.column_stack([vectors, np.ones(len(vectors))])
     counts = np.bincount(labels)
     model = LogisticRegression(np.zeros((len(counts), inputs.shape[1])), np.arange(len(counts)))
     model = _optimised(model, inputs, labels, options)
@@ -84,13 +77,14 @@ def _components(counts: Array, options: LogisticOptions) -> Array:
 
 def _optimised(model: LogisticRegression, inputs: Array, labels: Array, options: LogisticOptions) -> LogisticRegression:
     from scipy.optimize import minimize
+    from scipy.special import log_softmax
 
     is_own = model.classes == labels[:, None]
 
     def loss_and_gradient(flat: Array) -> tuple[float, Array]:
-        shares = _log_softmax(inputs @ flat.reshape(model.weights.shape).T)
+        shares = log_softmax(inputs @ flat.reshape(model.weights.shape).T, axis=1)
         own = np.where(is_own, shares, -np.inf)
-        within_class = _log_softmax(own)
+        within_class = log_softmax(own, axis=1)
         likelihoods = own.max(1) - within_class.max(1)
         gradient = (np.exp(shares) - np.exp(within_class)).T @ inputs / len(inputs)
         return options.normalizer * (flat @ flat) / 2 - likelihoods.mean(), gradient.ravel() + options.normalizer * flat

@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-from voxstage.console import say
-from voxstage.errors import counted, some
 from voxstage.kaldi import filters
 
 
@@ -16,15 +14,4 @@ def apply_map(
 ) -> None:
     """Print the lines with words replaced."""
     replacements = {filters.as_key(line.fields[0]): " ".join(line.fields[1:]) for line in filters.read(table)}
-    unknown = set()
-
-    def replace(word: str) -> str | None:
-        new = replacements.get(filters.as_key(word))
-        if new is None and permissive:
-            unknown.add(word)
-            return word
-        return new
-
-    filters.map_fields(source, f, replace, table)
-    if unknown:
-        say(f"note: {table} lacks {counted(len(unknown), 'word')}: {some(sorted(unknown))}")
+    filters.map_fields(source, f, replacements, table, (lambda word: word) if permissive else None)

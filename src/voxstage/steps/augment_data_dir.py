@@ -4,14 +4,13 @@ import random
 from pathlib import Path
 from typing import Annotated
 
-from voxstage.console import say
 from voxstage.corpus.copies import SAME, Affix, mixed, recordings, renamed
 from voxstage.corpus.editing import Tables
 from voxstage.corpus.mixes import Mix, Noise
 from voxstage.corpus.sources import read_corpus
-from voxstage.errors import counted, require
+from voxstage.errors import require
 from voxstage.jobs.options import Jobs
-from voxstage.pipeline.data_dirs import Target, WithAudio, write_derived
+from voxstage.pipeline.data_dirs import Target, WithAudio, write_copy
 from voxstage.pipeline.durations import recording_seconds
 from voxstage.pipeline.noisy_copies import Seed, choices, generator, snrs
 
@@ -65,8 +64,7 @@ def augment_data_dir(
         return Mix(entry, noises=tuple(noises))
 
     affix = Affix(suffix=f"-{utt_suffix}") if utt_suffix else Affix(f"{utt_prefix}-")
-    write_derived(renamed(mixed(tables, mix), affix, affix if modify_spk_id else SAME, affix), target, [source])
-    say(f"{target}: {counted(len(tables.utt2spk), 'utterance')}")
+    write_copy(renamed(mixed(tables, mix), affix, affix if modify_spk_id else SAME, affix), target, source)
 
 
 def _noises(folder: Path | None) -> dict[str, str]:

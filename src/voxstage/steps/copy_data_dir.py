@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from voxstage.console import say
 from voxstage.corpus.copies import SAME, Affix, renamed
 from voxstage.corpus.editing import Tables
-from voxstage.errors import counted
-from voxstage.pipeline.data_dirs import extra_names, write_derived
+from voxstage.pipeline.data_dirs import extra_names, write_copy
 
 ALWAYS = ("frame_shift", "stm", "glm", "ctm")  # Kaldi copies these too
 
@@ -27,5 +25,4 @@ def copy_data_dir(
     tables = Tables.read_all(source)
     copy = renamed(tables, Affix(utt_prefix, utt_suffix), Affix(spk_prefix, spk_suffix), SAME)
     names = [name for name in [*ALWAYS, *extra_names(extra_files, tables)] if (source / name).is_file()]
-    write_derived(copy, target, [source], files={name: (source / name).read_bytes() for name in names})
-    say(f"{target}: {counted(len(copy.utt2spk), 'utterance')}")
+    write_copy(copy, target, source, files={name: (source / name).read_bytes() for name in names})

@@ -10,4 +10,4 @@ def int2sym(
 ) -> None:
     """Print the lines with numbers replaced by their symbols."""
     symbols = {str(number): symbol for symbol, number in filters.read_symbols(table).items()}
-    filters.map_fields(source, f, symbols.get, table)
+    filters.map_fields(source, f, symbols, table)

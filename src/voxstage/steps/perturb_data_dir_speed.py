@@ -2,11 +2,9 @@
 
 from typing import Annotated
 
-from voxstage.console import say
 from voxstage.corpus.copies import at_speed
 from voxstage.corpus.editing import Tables
-from voxstage.errors import counted
-from voxstage.pipeline.data_dirs import Target, WithAudio, write_derived
+from voxstage.pipeline.data_dirs import Target, WithAudio, write_copy
 
 
 def perturb_data_dir_speed(
@@ -14,5 +12,4 @@ def perturb_data_dir_speed(
 ) -> None:
     """Copy a data directory at another speed and pitch, with sp<factor>- before all ids. No audio is stored."""
     copy = at_speed(Tables.read_all(source), factor)
-    write_derived(copy, target, [source])
-    say(f"{target}: {counted(len(copy.utt2spk), 'utterance')}")
+    write_copy(copy, target, source)

@@ -2,11 +2,9 @@
 
 from typing import Annotated
 
-from voxstage.console import say
 from voxstage.corpus.copies import FEATURES, at_speed, without
 from voxstage.corpus.editing import Tables, combine
-from voxstage.errors import counted
-from voxstage.pipeline.data_dirs import Target, WithAudio, write_derived
+from voxstage.pipeline.data_dirs import Target, WithAudio, write_copy
 
 
 def perturb_data_dir_speed_3way(
@@ -19,5 +17,4 @@ def perturb_data_dir_speed_3way(
     tables = Tables.read_all(source)
     originals = at_speed(tables, 1.0) if always_include_prefix else without(tables, FEATURES)
     whole, _ = combine([originals, at_speed(tables, 0.9), at_speed(tables, 1.1)])
-    write_derived(whole, target, [source])
-    say(f"{target}: {counted(len(whole.utt2spk), 'utterance')}")
+    write_copy(whole, target, source)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
-from voxstage.console import say
 from voxstage.corpus.copies import DURATIONS, FRAME_TABLES, SAME, Affix, mixed, recordings, renamed, without
 from voxstage.corpus.editing import Tables, combine
 from voxstage.corpus.mixes import Mix, Noise
 from voxstage.corpus.rooms import Pool, read_sets
-from voxstage.errors import counted, require
+from voxstage.errors import require
 from voxstage.jobs.options import Jobs
-from voxstage.pipeline.data_dirs import Target, WithAudio, write_derived
+from voxstage.pipeline.data_dirs import Target, WithAudio, write_copy
 from voxstage.pipeline.durations import recording_seconds
 from voxstage.pipeline.noisy_copies import Seed, generator, snrs
 
@@ -107,5 +106,4 @@ def reverberate_data_dir(
         return renamed(mixed(tables, partial(mix, number)), affix, affix, affix)
 
     whole, _ = combine(map(copy, numbers))
-    write_derived(whole, target, [source])
-    say(f"{target}: {counted(len(whole.utt2spk), 'utterance')}")
+    write_copy(whole, target, source)

@@ -2,8 +2,7 @@
 
 from typing import Annotated
 
-from voxstage.console import say
-from voxstage.errors import counted, require, some
+from voxstage.errors import require
 from voxstage.kaldi import filters
 
 
@@ -18,14 +17,4 @@ def sym2int(
     numbers = {symbol: str(number) for symbol, number in filters.read_symbols(table).items()}
     fallback = map_oov if map_oov.isdecimal() else numbers.get(filters.as_key(map_oov))
     require(fallback is not None or not map_oov, f"--map-oov {map_oov} is not in {table}")
-    unknown = set()
-
-    def replace(word: str) -> str | None:
-        number = numbers.get(filters.as_key(word))
-        if number is None:
-            unknown.add(word)
-        return number or fallback
-
-    filters.map_fields(source, f, replace, table)
-    if unknown:
-        say(f"note: {table} lacks {counted(len(unknown), 'word')}: {some(sorted(unknown))}")
+    filters.map_fields(source, f, numbers, table, (lambda word: fallback) if fallback else None)
