@@ -29,8 +29,8 @@ def engine(request, monkeypatch):
     return engines.TorchEngine("cpu") if request.param == "torch" else engines.Engine()
 
 
-def subspace(engine):
-    return Subspace(dataclasses.replace(MODEL, loadings=MODEL.loadings.copy()), engine)
+def subspace(engine, weights=MODEL.weights):
+    return Subspace(dataclasses.replace(MODEL, weights=weights, loadings=MODEL.loadings.copy()), engine)
 
 
 def posteriors_of(frames, covariances):
@@ -47,6 +47,14 @@ def textbook(frames):
     return posteriors, covariance @ (prior + np.einsum("cd,cdr->r", posteriors.T @ frames, scaled)) - prior, covariance
 
 
+def unpacked(totals):
+    """Only the upper triangles of the scatter matrices are valid."""
+    packed = {name: np.atleast_2d(values) for name, values in totals.items() if name.endswith("scatter")}
+    return totals | {
+        name: np.triu(Triangle(30).unpack(rows, np.zeros((len(rows), 30, 30)))) for name, rows in packed.items()
+    }
+
+
 def test_ivectors(engine):
     aligned, space = Aligner(UBM, Pruning(40, 0), engine).align(UTTERANCES), subspace(engine)
     found = np.concatenate([space.ivectors(batch) for batch in space.batches(statistics(*pair) for pair in aligned)])
@@ -56,9 +64,7 @@ def test_ivectors(engine):
 def test_the_extractors_training_statistics(engine):
     found = total_variability.empty_totals(40, 5, 30)
     total_variability.accumulate(subspace(engine), Aligner(UBM, Pruning(40, 0), engine).align(UTTERANCES[:3]), found)
-    for name in ("scatter", "prior_scatter"):
-        packed = np.atleast_2d(found[name])
-        found[name] = np.triu(Triangle(30).unpack(packed, np.zeros((len(packed), 30, 30))))
+    found = unpacked(found)
     wanted = dict.fromkeys(found, 0)
     for frames in UTTERANCES[:3]:
         posteriors, mean, covariance = textbook(frames)
@@ -73,6 +79,24 @@ def test_the_extractors_training_statistics(engine):
         wanted["utterances"] += 1
     for name, values in wanted.items():
         np.testing.assert_allclose(found[name], values, rtol=1e-3, atol=1e-2, err_msg=name)
+
+
+def test_dependent_weights_are_the_same_on_torch_as_on_numpy():
+    """numpy's are tested against Kaldi."""
+    weights = np.random.default_rng(1).normal(size=(40, 30)) / 20
+
+    def results(engine, weights):
+        space = subspace(engine, weights)
+        aligned = list(Aligner(UBM, Pruning(40, 0), engine).align(UTTERANCES[:3]))
+        totals = total_variability.empty_totals(40, 5, 30) | total_variability.empty_weight_totals(40, 30)
+        total_variability.accumulate(space, aligned, totals)
+        [batch] = space.batches(statistics(*pair) for pair in aligned)
+        return unpacked(totals) | {"ivectors": space.ivectors(batch)}
+
+    wanted = results(engines.Engine(), weights)
+    assert not np.allclose(wanted["ivectors"], results(engines.Engine(), MODEL.weights)["ivectors"], atol=0.1)
+    for name, found in results(engines.TorchEngine("cpu"), weights).items():
+        np.testing.assert_allclose(found, wanted[name], rtol=1e-3, atol=1e-2, err_msg=name)
 
 
 def test_the_diagonal_ubms_training_statistics(engine):
