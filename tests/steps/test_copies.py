@@ -96,6 +96,22 @@ def test_lengths_are_measured_from_segments_audio_or_features(whole, segmented, 
     assert not (whole / "utt2dur").exists()
 
 
+def test_features_keep_the_listed_lengths_that_fit_and_back_up_the_others(whole):
+    data_dir(whole, utt2dur=["b-1 1.003"])
+    run("steps/make_mfcc.sh", "--nj", 1, whole)
+    assert numbers(whole / "utt2dur") == {"a-1": 2.5, "b-1": 1.003}
+    assert not (whole / ".backup").exists()
+
+    data_dir(whole, utt2dur=["a-1 7", "b-1 1.003"])
+    assert ".backup" in run("steps/make_mfcc.sh", "--nj", 1, whole).text
+    assert numbers(whole / "utt2dur") == {"a-1": 2.5, "b-1": 1.003}
+    assert numbers(whole / ".backup/utt2dur") == {"a-1": 7, "b-1": 1.003}
+
+    (whole / "utt2dur").unlink()
+    run("steps/make_mfcc.sh", "--nj", 1, whole)
+    assert numbers(whole / "utt2dur") == pytest.approx({"a-1": 2.5, "b-1": 1}, abs=0.0051)
+
+
 def test_many_pipes_are_measured_in_jobs(whole, tmp_path):
     data = data_dir(tmp_path / "many", wav_scp=[f"u{number} cat {tmp_path}/b.wav |" for number in range(60)])
     run("utils/data/get_utt2dur.sh", "--nj", 2, data)

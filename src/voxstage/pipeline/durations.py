@@ -1,9 +1,11 @@
 """How long utterances and recordings are, exactly."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
+from voxstage.backups import back_up
+from voxstage.console import say
 from voxstage.corpus.audio import Audio
 from voxstage.corpus.datadir import Corpus
 from voxstage.errors import BadAudio
@@ -12,6 +14,7 @@ from voxstage.jobs.options import Jobs
 from voxstage.jobs.shards import run_shards
 from voxstage.kaldi.archives import Loader
 from voxstage.kaldi.tables import TableError, parse_number, read_keyed, write_table
+from voxstage.pipeline.sources import Source, estimate_seconds
 from voxstage.speech.detector import RATE
 from voxstage.speech.reader import SpeechReader
 
@@ -65,6 +68,25 @@ def read_seconds(path: Path) -> dict[str, float]:
 
 def write_seconds(path: Path, seconds: Mapping[str, float]) -> None:
     write_table(path, {name: f"{value:.10g}" for name, value in seconds.items()})
+
+
+def update_utt2dur(data: Path, sources: Sequence[Source], framed: Mapping[str, float], shift: float) -> None:
+    """`framed` has the lengths that the numbers of frames give, which are right to half a frame `shift`.
+
+    A length in the table, or else in a header or a segment, is more exact, and is taken if it fits.
+    """
+
+    def fitting(stated: Iterable[tuple[str, float]]) -> dict[str, float]:
+        return {utt: seconds for utt, seconds in stated if utt in framed and abs(seconds - framed[utt]) <= shift}
+
+    path = data / "utt2dur"
+    listed = read_seconds(path)
+    kept = fitting(listed.items())
+    if kept != listed:
+        say(f"  {path} does not fit the features; a copy is in {back_up(data, [path.name], as_kaldi=True)}")
+    due = [source for source in sources if source.utt in framed and source.utt not in kept]
+    from_headers = fitting(zip((source.utt for source in due), estimate_seconds(due), strict=True))
+    write_seconds(path, {**framed, **from_headers, **kept})
 
 
 def frame_counts(feats: Mapping[str, str]) -> dict[str, int]:

@@ -56,7 +56,7 @@ def compute_tables(
     update = Update(data, front_end, tables, options, step.edited_outputs(), detection, write_utt2dur)
     outcome, has_opaque_pipes = update.run(step.context(jobs, log.parent), log.name)
     step.recheck = has_opaque_pipes or bool(outcome.unreadable)
-    step.wrote(*tables, editable=True)
+    step.wrote(*tables, *(["utt2dur"] if write_utt2dur else []), editable=True)
     step.ensured(data, FIT, " ".join(tables), FITS, is_small=len(outcome.done) <= MAX_STAMPS)
     if outcome.unreadable:
         return f"{outcome.computed} computed, {len(outcome.unreadable)} unreadable"

@@ -17,7 +17,7 @@ from voxstage.jobs.records import Probe, Reading
 from voxstage.kaldi.archives import encode_in_parts
 from voxstage.kaldi.tables import write_table
 from voxstage.keys import key_of
-from voxstage.pipeline.durations import write_seconds
+from voxstage.pipeline.durations import update_utt2dur
 from voxstage.pipeline.origin import BAD_LIST, FEATS, ORIGIN, VAD, Origin, read_bad_list, recorded_front_end
 from voxstage.pipeline.outcome import AudioOptions, Outcome
 from voxstage.pipeline.provenance import by_archive, cached_keys
@@ -145,20 +145,15 @@ class Update:
         if FEATS in self.tables:
             write_table(self.data / "utt2num_frames", {utt: entry.length for utt, entry in outcome.done.items()})
         if self.write_utt2dur:
-            write_seconds(self.data / "utt2dur", self._seconds(sources, outcome))
+            self._write_utt2dur(sources, outcome)
 
-    def _seconds(self, sources: Sources, outcome: Outcome) -> dict[str, float]:
-        """What a header or a segment states, if it fits the frames. Else the frames tell, to half a frame shift."""
+    def _write_utt2dur(self, sources: Sources, outcome: Outcome) -> None:
         analysis = self.front_end.analysis
         assert isinstance(analysis, Fbank)
         shift = self.front_end.seconds(1)
         overhang = analysis.size / analysis.rate - shift / 2 if analysis.snip_edges else 0
-        done = [source for source in sources.items if source.utt in outcome.done]
-        seconds = {}
-        for source, stated in zip(done, estimate_seconds(done), strict=True):
-            framed = outcome.done[source.utt].length * shift + overhang
-            seconds[source.utt] = stated if abs(stated - framed) <= shift else framed
-        return seconds
+        framed = {utt: entry.length * shift + overhang for utt, entry in outcome.done.items()}
+        update_utt2dur(self.data, sources.items, framed, shift)
 
     def _retire_vad(self, sources: Sources) -> bool:
         """Voicing decisions must not outlive their features. Returns whether these change, and were backed up."""
