@@ -120,6 +120,15 @@ def test_a_pooling_that_reaches_less_than_a_chunk_and_a_later_layer(kaldi, data,
     assert open_model(folder, ModelOptions()).fingerprint == after != before
 
 
+def test_an_export_that_lies_in_the_folder_does_not_stand_in_for_it(plain, data, tmp_path):
+    folder = shutil.copytree(plain, tmp_path / "nnet")
+    exported = open_model(folder, ModelOptions()).as_onnx()
+    (folder / "extract.config").write_text("output-node name=output input=second.affine\n")
+    wanted = embedded(folder, data)
+    (folder / "model.onnx").write_bytes(exported)
+    np.testing.assert_array_equal(embedded(folder, data), wanted)
+
+
 def test_a_minimum_under_the_networks_context_is_raised_to_it(kaldi, plain, data, tmp_path):
     folder = shutil.copytree(plain, tmp_path / "nnet")
     (folder / "min_chunk_size").write_text("1\n")

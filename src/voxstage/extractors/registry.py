@@ -21,7 +21,7 @@ from voxstage.stamps import shared_stamp
 
 ModelName = Annotated[str, "a name from `voxstage models`, a hub id, a model folder or file, or mfcc-stats"]
 # In order of precedence, for a folder that several of them recognise.
-FAMILIES = [module.FAMILY for module in (ivector, speechbrain, onnx_model, transformer, ge2e, nnet3, tdnn, mfcc_stats)]
+FAMILIES = [module.FAMILY for module in (ivector, speechbrain, nnet3, onnx_model, transformer, ge2e, tdnn, mfcc_stats)]
 NETWORKS = ("train-xvector", "train-ecapa")
 TRAINED = ("ivector", *NETWORKS)
 
