@@ -83,7 +83,8 @@ def update_utt2dur(data: Path, sources: Sequence[Source], framed: Mapping[str, f
     listed = read_seconds(path)
     kept = fitting(listed.items())
     if kept != listed:
-        say(f"  {path} does not fit the features; a copy is in {back_up(data, [path.name], as_kaldi=True)}")
+        backup = back_up(data, [path.name], as_kaldi=True)
+        say(f"  {path} does not fit the features; a copy is in {backup}")
     due = [source for source in sources if source.utt in framed and source.utt not in kept]
     from_headers = fitting(zip((source.utt for source in due), estimate_seconds(due), strict=True))
     write_seconds(path, {**framed, **from_headers, **kept})
